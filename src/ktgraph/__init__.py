@@ -1,0 +1,1 @@
+"""Search for the way an image classifier is trained."""

@@ -1,0 +1,59 @@
+"""Decoded images, and which of them train, validate and test."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ktgraph.storage import digest
+
+UNLABELLED = -1
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """The images of one training: those whose labels it sees, its pool, and those that score it."""
+
+    labelled: Indices
+    pool: Indices
+    val: Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """Every array has one row an image, and every index array points into them."""
+
+    classes: tuple[str, ...]
+    images: NDArray[np.uint8]  # N×H×W×C with C of 1 or 3; may be memory-mapped
+    digests: NDArray[np.uint64]  # of each image's content, whatever its name or the size decoded
+    labels: Indices  # UNLABELLED where there is no label or it is hidden
+    groups: Indices
+    labelled: Indices
+    unlabelled: Indices
+    val: Indices  # empty under cross-validation, where each labelled image validates in one fold
+    test: Indices
+    folds: tuple[Fold, ...]  # one, or several under cross-validation
+    all_labels: Fold | None  # a training on every label, where validation took some of the user's
+    skipped: tuple[Skipped, ...]
+
+    @cached_property
+    def validated(self) -> Indices:
+        """The images that a score is measured on, in the order of the folds."""
+        return np.concatenate([fold.val for fold in self.folds])
+
+    def fingerprint(self, rows: Indices) -> str:
+        """Names these images and their labels by content."""
+        return digest(self.classes, self.digests[rows].tobytes().hex(), self.labels[rows].tobytes().hex())
+
+    def summary(self) -> dict[str, Any]:
+        parts = {name: len(getattr(self, name)) for name in ("labelled", "unlabelled", "val", "test")}
+        return {"classes": list(self.classes), **parts, "skipped": [vars(item) for item in self.skipped]}
