@@ -1,0 +1,1 @@
+"""Statistics over trial records and predictions. Nothing here loads torch."""

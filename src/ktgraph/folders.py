@@ -1,0 +1,74 @@
+"""The folders of runs and studies: their manifest, format version and lock."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import filelock
+
+from ktgraph.errors import InputError
+from ktgraph.storage import write_text
+
+FORMAT = 1
+LOCK = ".lock"
+Kind = Literal["run", "study"]
+
+
+def manifest_path(folder: Path, kind: Kind) -> Path:
+    return folder / f"{kind}.json"
+
+
+def read_manifest(folder: Path, kind: Kind) -> dict[str, Any]:
+    path = manifest_path(folder, kind)
+    if not path.is_file():
+        raise InputError(f"{folder} is not a {kind}: it has no {path.name}.")
+    try:
+        manifest = json.loads(path.read_text(encoding="utf-8"))
+        newer = manifest["format"] > FORMAT
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged, or was not written by ktgraph.") from None
+    if newer:
+        raise InputError(
+            f"{folder} has format version {manifest['format']}, and this ktgraph reads up to {FORMAT}. "
+            "Upgrade ktgraph to open it."
+        )
+    return manifest
+
+
+def write_manifest(folder: Path, kind: Kind, content: dict[str, Any]) -> None:
+    write_text(manifest_path(folder, kind), json.dumps({"format": FORMAT, **content}, indent=1) + "\n")
+
+
+def earlier_manifest(folder: Path, kind: Kind) -> dict[str, Any] | None:
+    """The manifest of the work that `--out` resumes, or None if the folder is free for new work."""
+    if manifest_path(folder, kind).exists():
+        return read_manifest(folder, kind)
+    if folder.is_file() or (folder.is_dir() and any(p.name[0] != "." for p in folder.iterdir())):
+        raise InputError(f"--out: {folder} exists and is not a {kind}. Name a new or empty folder.")
+    return None
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the folder's only writer. The system frees the lock when the process dies, however it dies."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        held = filelock.FileLock(folder / LOCK).acquire(timeout=1)
+    except filelock.Timeout:
+        raise InputError(f"another ktgraph is working in {folder}. Stop it, or wait for it to end.") from None
+    except OSError as error:
+        raise InputError(f"--out: cannot write to {folder}: {error.strerror}.") from None
+    with held:
+        yield
+
+
+def is_locked(folder: Path) -> bool:
+    try:
+        with filelock.FileLock(folder / LOCK, timeout=0):
+            return False
+    except filelock.Timeout:
+        return True
+    except OSError:  # a read-only copy
+        return False

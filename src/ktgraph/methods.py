@@ -1,0 +1,79 @@
+"""The known methods. Each takes the model of its auxiliary node, if it has one; None means the target's."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ktgraph.errors import InputError
+from ktgraph.graph import LABEL, RUN_PREFIX, TARGET, Graph, Node, validate
+from ktgraph.graph_file import from_dict, read_graph
+
+EMA = "ema"  # in a list of auxiliary models: an EMA node of the target
+
+
+def supervised(aux: str | None = None) -> Graph:
+    """The target learns from the labels alone."""
+    return Graph((Node(TARGET),)).with_edge(LABEL, TARGET)
+
+
+def fixmatch(aux: str | None = None) -> Graph:
+    """Confident predictions on a weak view teach a strong view (Sohn et al., 2020)."""
+    return supervised().with_edge(TARGET, TARGET, loss="pseudo", gate="threshold", view="strong")
+
+
+def pi_model(aux: str | None = None) -> Graph:
+    """Two weak views of an image should get the same prediction (Laine and Aila, 2017)."""
+    return supervised().with_edge(TARGET, TARGET, loss="kl", view="weak")
+
+
+def pseudo_label(aux: str | None = None) -> Graph:
+    """The target's own most likely class serves as a label (Lee, 2013)."""
+    return supervised().with_edge(TARGET, TARGET, loss="pseudo", view="weak")
+
+
+def mean_teacher(aux: str | None = None) -> Graph:
+    """A moving average of the target's weights teaches it (Tarvainen and Valpola, 2017)."""
+    graph = supervised().with_node("average", ema_of=TARGET)
+    return graph.with_edge("average", TARGET, loss="kl", view="weak")
+
+
+def distillation(aux: str | None = None) -> Graph:
+    """A pretrained, frozen teacher gives soft labels (Hinton et al., 2015)."""
+    return supervised().with_node("teacher", aux).with_edge("teacher", TARGET, loss="kl", view="labelled")
+
+
+def mutual_learning(aux: str | None = None) -> Graph:
+    """Two networks learn from the labels and from each other (Zhang et al., 2018)."""
+    trainable = None if aux and aux.startswith(RUN_PREFIX) else aux
+    graph = supervised().with_node("peer", trainable).with_edge(LABEL, "peer")
+    graph = graph.with_edge("peer", TARGET, loss="kl", view="labelled")
+    return graph.with_edge(TARGET, "peer", loss="kl", view="labelled")
+
+
+Method = Callable[[str | None], Graph]
+METHODS: dict[str, Method] = {
+    method.__name__.replace("_", "-"): method
+    for method in (supervised, fixmatch, pi_model, pseudo_label, mean_teacher, distillation, mutual_learning)
+}
+REFERENCE = "supervised"  # what every result is set beside
+
+GraphLike = Graph | Mapping[str, Any] | str | Path
+
+
+def known_methods() -> dict[str, str]:
+    """Each known method's name and summary."""
+    return {name: (inspect.getdoc(method) or "").partition("\n")[0] for name, method in METHODS.items()}
+
+
+def load_graph(method: GraphLike, aux_models: Sequence[str] = ()) -> Graph:
+    """A graph from a known method's name, a graph file or its content."""
+    if isinstance(method, Graph):
+        return validate(method)
+    if isinstance(method, Mapping):
+        return from_dict(dict(method))
+    if isinstance(method, str) and method in METHODS:
+        return validate(METHODS[method](next((model for model in aux_models if model != EMA), None)))
+    if not Path(method).is_file():
+        raise InputError(f"{str(method)!r} is neither a graph file nor one of {', '.join(METHODS)}.")
+    return read_graph(Path(method))

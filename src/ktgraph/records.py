@@ -1,0 +1,196 @@
+"""A study's rounds, trials and draws in SQLite.
+
+The rollback journal is kept, because WAL mode is not safe on the network disks that studies often live on.
+"""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ktgraph.graph import Graph
+from ktgraph.graph_file import parse, to_dict
+from ktgraph.space import Combination, Space
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS rounds (
+    name TEXT PRIMARY KEY, parent TEXT, space TEXT NOT NULL, keep TEXT NOT NULL, undone INTEGER NOT NULL,
+    budget REAL, trials INTEGER, seconds REAL NOT NULL, result TEXT);
+CREATE TABLE IF NOT EXISTS graphs (key TEXT PRIMARY KEY, graph TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS trials (
+    id INTEGER PRIMARY KEY, round TEXT NOT NULL, origin TEXT NOT NULL, graph_key TEXT NOT NULL,
+    state TEXT NOT NULL, steps INTEGER NOT NULL, seed INTEGER NOT NULL, score REAL, seconds REAL NOT NULL,
+    reached INTEGER NOT NULL, error TEXT, UNIQUE (graph_key, steps, seed));
+CREATE TABLE IF NOT EXISTS details (
+    trial INTEGER NOT NULL, name TEXT NOT NULL, content TEXT NOT NULL, PRIMARY KEY (trial, name));
+CREATE TABLE IF NOT EXISTS draws (round TEXT NOT NULL, trial INTEGER NOT NULL, choices BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS draws_by_round ON draws (round);
+CREATE INDEX IF NOT EXISTS trials_by_score ON trials (steps, score);
+"""
+Origin = Literal["uniform", "known", "proposed", "final"]
+State = Literal["running", "complete", "pruned", "failed"]
+
+
+class Trial(NamedTuple):
+    """One training of one graph, `steps` long. A pruned trial has the score of the step that it `reached`."""
+
+    id: int
+    round: str
+    origin: Origin
+    graph_key: str
+    state: State
+    steps: int
+    seed: int
+    score: float | None = None
+    seconds: float = 0.0
+    reached: int = 0
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Round:
+    name: str
+    parent: str | None
+    space: Space
+    keep: tuple[str, ...] = ()  # what it adds to its parent's restrictions
+    undone: bool = False
+    budget: float | None = None
+    trials: int | None = None
+    seconds: float = 0.0
+    result: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """A round's finished uniform draws, all of one length."""
+
+    space: Space
+    steps: int | None
+    choices: NDArray[np.uint8]  # draws × choices: the position of each value in `space.choices`
+    errors: NDArray[np.float64]  # 1 − score, and 1 for a failed trial
+    trials: NDArray[np.int64]  # draws of one graph share a trial, and so its noise
+
+
+class Records:
+    def __init__(self, path: Path, *, create: bool = False) -> None:
+        self._db = sqlite3.connect(path, timeout=60, isolation_level=None)
+        if create:
+            self._db.executescript(SCHEMA)
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db:
+            yield
+
+    def rounds(self) -> list[Round]:
+        rows = self._db.execute("SELECT * FROM rounds ORDER BY rowid")
+        return [
+            Round(
+                name,
+                parent,
+                Space.from_dict(json.loads(space)),
+                tuple(json.loads(keep)),
+                bool(undone),
+                budget,
+                trials,
+                seconds,
+                json.loads(result),
+            )
+            for name, parent, space, keep, undone, budget, trials, seconds, result in rows
+        ]
+
+    def current_round(self) -> Round:
+        return [round for round in self.rounds() if not round.undone][-1]
+
+    def save_round(self, round: Round) -> None:
+        fixed = round.name, round.parent, json.dumps(round.space.to_dict()), json.dumps(round.keep)
+        self._db.execute(
+            "INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+            "undone = ?5, budget = ?6, trials = ?7, seconds = ?8, result = ?9",
+            (*fixed, round.undone, round.budget, round.trials, round.seconds, json.dumps(round.result)),
+        )
+
+    def trials(self) -> list[Trial]:
+        return list(map(Trial._make, self._db.execute("SELECT * FROM trials ORDER BY id")))
+
+    def trials_of(self, graph_key: str) -> list[Trial]:
+        rows = self._db.execute("SELECT * FROM trials WHERE graph_key = ? ORDER BY id", (graph_key,))
+        return list(map(Trial._make, rows))
+
+    def leaders(self, count: int) -> list[Trial]:
+        """The best complete trials of the search itself, longest runs first, one for each graph."""
+        found: dict[str, Trial] = {}
+        query = "SELECT * FROM trials WHERE state = 'complete' AND origin != 'final' ORDER BY steps DESC, score DESC"
+        for trial in map(Trial._make, self._db.execute(query)):
+            if len(found) == count:
+                break
+            found.setdefault(trial.graph_key, trial)
+        return list(found.values())
+
+    def counts(self, round: str) -> dict[str, int]:
+        """The round's trials by state, and its distinct `graphs`."""
+        states = self._db.execute("SELECT state, count(*) FROM trials WHERE round = ? GROUP BY 1", (round,))
+        graphs = "SELECT count(DISTINCT graph_key) FROM trials WHERE round = ? AND origin != 'final'"
+        return dict(states) | {"graphs": self._db.execute(graphs, (round,)).fetchone()[0]}
+
+    def save_trial(self, trial: Trial, **details: Any) -> None:
+        self._db.execute(f"REPLACE INTO trials VALUES ({', '.join('?' * len(trial))})", trial)
+        rows = [(trial.id, name, json.dumps(value, separators=(",", ":"))) for name, value in details.items()]
+        self._db.executemany("REPLACE INTO details VALUES (?, ?, ?)", rows)
+
+    def forget(self, trial: int) -> None:
+        """Remove a trial that was started and will not be finished."""
+        for table, column in (("trials", "id"), ("details", "trial"), ("draws", "trial")):
+            self._db.execute(f"DELETE FROM {table} WHERE {column} = ?", (trial,))
+
+    def detail(self, trial: int, name: str) -> Any:
+        """A trial's `history`, its `predictions` on validation, or its scores at ASHA's `rungs`; or None."""
+        row = self._db.execute(
+            "SELECT content FROM details WHERE trial = ? AND name = ?", (trial, name)
+        ).fetchone()
+        return row and json.loads(row[0])
+
+    def save_graph(self, key: str, graph: Graph) -> None:
+        self._db.execute("INSERT OR IGNORE INTO graphs VALUES (?, ?)", (key, json.dumps(to_dict(graph))))
+
+    def graph(self, key: str) -> Graph:
+        row = self._db.execute("SELECT graph FROM graphs WHERE key = ?", (key,)).fetchone()
+        if row is None:
+            raise KeyError(key)
+        return parse(json.loads(row[0]))
+
+    def save_draws(self, round: Round, draws: Iterable[tuple[int, Combination]]) -> None:
+        """Each draw is the trial that scores it, and its choices."""
+        choices = round.space.choices.items()
+        rows = (
+            (round.name, trial, bytes(values.index(drawn[name]) for name, values in choices))
+            for trial, drawn in draws
+        )
+        self._db.executemany("INSERT INTO draws VALUES (?, ?, ?)", rows)
+
+    def draws(self, round: Round) -> Draws:
+        """If the round drew at several lengths, the one with the most draws."""
+        rows = self._db.execute(
+            "SELECT choices, 1 - coalesce(score, 0), id, steps FROM draws JOIN trials ON id = trial "
+            "WHERE draws.round = ? AND state IN ('complete', 'failed')",
+            (round.name,),
+        ).fetchall()
+        blobs, errors, trials, lengths = zip(*rows, strict=True) if rows else ((), (), (), ())
+        steps = int(np.bincount(lengths).argmax()) if rows else None
+        kept = np.array(lengths) == steps
+        choices = np.frombuffer(b"".join(blobs), np.uint8).reshape(len(rows), len(round.space.choices))
+        return Draws(
+            round.space, steps, choices[kept], np.array(errors, float)[kept], np.array(trials, int)[kept]
+        )

@@ -1,0 +1,1 @@
+"""A study's loop: strategies, finals and executors."""

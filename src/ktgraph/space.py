@@ -1,0 +1,183 @@
+"""Design spaces: the allowed values of each choice, and the graph that each combination stands for."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from ktgraph.canonical import canonical, labels_reach_target
+from ktgraph.errors import InputError, one_of
+from ktgraph.graph import NUMBER_RANGES, TARGET, Edge, Graph, Node
+from ktgraph.methods import EMA
+
+MAX_LISTED = 250_000  # combinations with an effect; listing more would take minutes
+Keep = str | Iterable[str] | Mapping[str, Any]
+Combination = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Space:
+    name: str
+    choices: Mapping[str, tuple[str, ...]]
+
+    @property
+    def combinations(self) -> int:
+        return math.prod(map(len, self.choices.values()))
+
+    @property
+    def auxiliaries(self) -> list[str]:
+        return [name.removesuffix(".model") for name in self.choices if name.endswith(".model")]
+
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(m for name in self.auxiliaries for m in self.choices[f"{name}.model"]))
+
+    def matching(self, pattern: str) -> list[str]:
+        """The choices that a restriction names. `aux` stands for every auxiliary node, and `node` for any."""
+        wildcards = {"aux": r"aux\d+", "node": r"(target|aux\d+)"}
+        expression = re.sub(r"\b(aux|node)\b", lambda word: wildcards[word[0]], re.escape(pattern))
+        names = [name for name in self.choices if re.fullmatch(expression, name)]
+        if not names:
+            one_of("choice", pattern, dict.fromkeys([*map(role, self.choices), *self.choices]))
+        return names
+
+    def keep(self, restrictions: Keep) -> Space:
+        """The narrower space in which each named choice has only the given values."""
+        choices = dict(self.choices)
+        for pattern, values in parse_keep(restrictions):
+            for name in self.matching(pattern):
+                for value in values:
+                    one_of(name, value, choices[name])
+                choices[name] = tuple(value for value in choices[name] if value in values)
+        return replace(self, choices=choices)
+
+    def with_models(self, models: Sequence[str]) -> Space:
+        replaced = {f"{name}.model": tuple(dict.fromkeys(models)) for name in self.auxiliaries}
+        return replace(self, choices={**self.choices, **replaced})
+
+    def draw(self, generator: random.Random) -> dict[str, str]:
+        """One combination, uniformly. It may stand for a graph that cannot be trained."""
+        return {name: generator.choice(values) for name, values in self.choices.items()}
+
+    def graph(self, combination: Combination, model: str | None = None) -> Graph | None:
+        """The combination's canonical graph with `model` as the target, or None if no label reaches it."""
+        nodes, receivers = self._nodes(combination, model)
+        edges = (_edge(name, keys, combination) for name, keys in self._edges.items() if name[1] in receivers)
+        return _trainable(nodes, edges)
+
+    @cached_property
+    def listable(self) -> bool:
+        total = 0
+        for _, options in self._layouts(None):
+            total += math.prod(map(len, options))
+            if total > MAX_LISTED:
+                return False
+        return True
+
+    def graphs(self, model: str | None = None) -> list[Graph]:
+        """Every distinct graph that can be trained."""
+        if not self.listable:
+            raise InputError(
+                f"the space has {self.combinations:,} combinations, and at most {MAX_LISTED:,} that differ "
+                "in effect can be listed. Narrow it with --keep."
+            )
+        forms = (
+            _trainable(nodes, edges)
+            for nodes, options in self._layouts(model)
+            for edges in itertools.product(*options)
+        )
+        return [form for form in dict.fromkeys(forms) if form]
+
+    @cached_property
+    def distinct(self) -> int | None:
+        """How many different graphs can be trained, or None where there are too many to count."""
+        return len(self.graphs()) if self.listable else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": self.name, "choices": {name: list(values) for name, values in self.choices.items()}}
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> Space:
+        return cls(content["name"], {name: tuple(values) for name, values in content["choices"].items()})
+
+    def summary(self) -> dict[str, Any]:
+        return {**self.to_dict(), "combinations": self.combinations, "distinct": self.distinct}
+
+    @cached_property
+    def _edges(self) -> dict[tuple[str, str], dict[str, str]]:
+        """For each (source, receiver), the choice behind each of the edge's settings."""
+        edges: dict[tuple[str, str], dict[str, str]] = {}
+        for name in self.choices:
+            if found := re.fullmatch(r"(\w+)-to-(\w+)\.(\w+)", name):
+                edges.setdefault((found[1], found[2]), {})[found[3]] = name
+        return edges
+
+    def _nodes(self, combination: Combination, model: str | None) -> tuple[tuple[Node, ...], set[str]]:
+        """The nodes, and the names of those that take the edges drawn into them."""
+        nodes, receivers = [Node(TARGET, model)], {TARGET}
+        for name in self.auxiliaries:
+            chosen = combination[f"{name}.model"]
+            nodes.append(Node(name, ema_of=TARGET) if chosen == EMA else Node.of(name, chosen))
+            if nodes[-1].model and combination.get(f"{name}.pretrained") != "yes":
+                receivers.add(name)
+        return tuple(nodes), receivers
+
+    def _combinations(self, names: Iterable[str]) -> Iterator[dict[str, str]]:
+        names = list(names)
+        for values in itertools.product(*(self.choices[name] for name in names)):
+            yield dict(zip(names, values, strict=True))
+
+    def _layouts(self, model: str | None) -> Iterator[tuple[tuple[Node, ...], list[list[Edge | None]]]]:
+        """Each way to choose the nodes, with the options that then differ in effect for each edge."""
+        options = {
+            name: list(dict.fromkeys(_edge(name, keys, c) for c in self._combinations(keys.values())))
+            for name, keys in self._edges.items()
+        }
+        seen = set()
+        for combination in self._combinations(name for name in self.choices if "-to-" not in name):
+            nodes, receivers = self._nodes(combination, model)
+            if (layout := (nodes, frozenset(receivers))) not in seen:
+                seen.add(layout)
+                yield nodes, [edges for name, edges in options.items() if name[1] in receivers]
+
+
+def role(choice: str) -> str:
+    """The choice with the numbers of its auxiliary nodes left out: `label-to-aux.gate`."""
+    return re.sub(r"aux\d+", "aux", choice)
+
+
+def parse_keep(restrictions: Keep) -> list[tuple[str, tuple[str, ...]]]:
+    """From `CHOICE=V1,V2`, a list of those, or a mapping of choices to values."""
+    if isinstance(restrictions, Mapping):
+        restrictions = [
+            f"{name}={values if isinstance(values, str) else ','.join(map(str, values))}"
+            for name, values in restrictions.items()
+        ]
+    parsed = []
+    for restriction in [restrictions] if isinstance(restrictions, str) else restrictions:
+        name, _, listed = restriction.partition("=")
+        values = tuple(value.strip() for value in listed.split(",") if value.strip())
+        if not values:
+            raise InputError(f"{restriction!r} must look like CHOICE=V1,V2, as in aux.model=resnet32,ema.")
+        parsed.append((name.strip(), values))
+    return parsed
+
+
+def _edge(ends: tuple[str, str], keys: dict[str, str], combination: Combination) -> Edge | None:
+    settings: dict[str, Any] = {
+        key: float(combination[name]) if key in NUMBER_RANGES else combination[name]
+        for key, name in keys.items()
+    }
+    edge = Edge(*ends, **settings)
+    return None if edge.is_cut else edge
+
+
+def _trainable(nodes: tuple[Node, ...], edges: Iterable[Edge | None]) -> Graph | None:
+    form = canonical(Graph(nodes, tuple(filter(None, edges))))
+    return form if labels_reach_target(form) else None

@@ -1,0 +1,135 @@
+"""The papers' design spaces, and the space files that start from them."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ktgraph import gates, losses
+from ktgraph.errors import InputError, at, in_range, one_of
+from ktgraph.graph import LABEL, MAX_NODES, NUMBER_RANGES, TARGET, VIEWS
+from ktgraph.methods import EMA
+from ktgraph.space import Keep, Space
+from ktgraph.yaml_file import mapping, number, read_yaml, text
+
+
+@dataclass(frozen=True)
+class Recipe:
+    nodes: int
+    models: tuple[str, ...]
+    label_gates: tuple[str, ...]
+    gates: tuple[str, ...]
+    losses: tuple[str, ...] = ("kl",)
+    views: tuple[str, ...] = ("labelled",)
+    self_loops: bool = False
+    pretrained_is_a_choice: bool = False
+
+
+_RISING = ("through", "cutoff", "positive_linear")
+SPACES = {
+    "semi-supervised": Recipe(
+        nodes=2,
+        models=("resnet18", "wrn28_2", "wrn28_6", EMA),
+        label_gates=(*_RISING, "negative_linear"),
+        gates=("through", "cutoff", "threshold", "positive_linear", "negative_linear"),
+        losses=("kl", "pseudo"),
+        views=("weak", "strong"),
+        self_loops=True,
+        pretrained_is_a_choice=True,
+    ),
+    "collaborative": Recipe(3, ("resnet32", "wrn28_2"), _RISING, _RISING),
+    "dcl": Recipe(3, ("resnet32", "resnet110", "wrn28_2"), (*_RISING, "correct"), (*_RISING, "correct")),
+}
+SpaceLike = Space | str | Path
+
+
+def load_space(
+    space: SpaceLike, *, nodes: int | None = None, aux_models: Sequence[str] = (), keep: Keep = ()
+) -> Space:
+    """A space by name or from a file, with its models replaced and then its choices restricted."""
+    if nodes is not None:
+        in_range("--nodes", nodes, 1, MAX_NODES, whole=True)
+    if isinstance(space, Space):
+        loaded = space
+    elif isinstance(space, str) and space in SPACES:
+        loaded = _named(space, nodes)
+    elif Path(space).is_file():
+        with at(space):
+            loaded = _from_file(Path(space), nodes)
+    else:
+        raise InputError(f"--space: {str(space)!r} is neither a space file nor one of {', '.join(SPACES)}.")
+    with at("--keep"):
+        return (loaded.with_models(aux_models) if aux_models else loaded).keep(keep)
+
+
+def _named(name: str, nodes: int | None) -> Space:
+    recipe = SPACES[name]
+    names = [TARGET, *(f"aux{number}" for number in range(1, nodes or recipe.nodes))]
+    choices = {}
+    for node in names[1:]:
+        choices[f"{node}.model"] = recipe.models
+        if recipe.pretrained_is_a_choice:
+            choices[f"{node}.pretrained"] = ("no", "yes")
+    for node in names:
+        choices[f"{LABEL}-to-{node}.gate"] = recipe.label_gates
+    for source, receiver in itertools.product(names, repeat=2):
+        if source != receiver or recipe.self_loops:
+            edge = f"{source}-to-{receiver}"
+            choices |= {
+                f"{edge}.loss": recipe.losses,
+                f"{edge}.gate": recipe.gates,
+                f"{edge}.view": recipe.views,
+            }
+    return Space(name, choices)
+
+
+def _from_file(path: Path, nodes: int | None) -> Space:
+    content = mapping("the space", read_yaml(path), ("base", "nodes", "choices", "keep"))
+    if nodes is None and "nodes" in content:
+        given = number("nodes", content["nodes"])
+        nodes = int(given) if given.is_integer() else given  # type: ignore[assignment]
+        in_range("nodes", nodes, 1, MAX_NODES, whole=True)
+    space = _named(one_of("base", text("base", content.get("base", "semi-supervised")), SPACES), nodes)
+    for pattern, listed in mapping("choices", content.get("choices")).items():
+        with at("choices"):
+            space = _with_values(space, pattern, _values(pattern, listed))
+    with at("keep"):
+        space = space.keep(
+            {name: _values(name, v) for name, v in mapping("keep", content.get("keep")).items()}
+        )
+    for name, values in space.choices.items():
+        views = space.choices.get(name.replace(".gate", ".view"), ("labelled",))
+        if name.endswith(".gate") and (needy := gates.NEED_LABELS & set(values)) and views != ("labelled",):
+            raise InputError(f"{name}: {min(needy)!r} needs the edge's view to be 'labelled' alone.")
+    return replace(space, name=path.stem)
+
+
+def _values(place: str, listed: Any) -> tuple[str, ...]:
+    items = listed.split(",") if isinstance(listed, str) else listed
+    if not isinstance(items, list) or not (values := tuple(filter(None, (text(place, v) for v in items)))):
+        raise InputError(f"{place}: give a list of one or more values, as in [through, cutoff].")
+    return tuple(dict.fromkeys(values))
+
+
+def _with_values(space: Space, pattern: str, values: tuple[str, ...]) -> Space:
+    """Set the values of some choices. Weights, temperatures and thresholds become choices this way."""
+    owner, _, key = pattern.rpartition(".")
+    if key in NUMBER_RANGES:
+        names = [name.replace(".gate", f".{key}") for name in space.matching(f"{owner}.gate")]
+    elif key == "pretrained":
+        names = [name.replace(".model", ".pretrained") for name in space.matching(f"{owner}.model")]
+    else:
+        names = space.matching(pattern)
+    allowed: dict[str, Any] = {
+        "gate": gates.GATES,
+        "loss": losses.LOSSES,
+        "view": VIEWS,
+        "pretrained": ("no", "yes"),
+    }
+    for value in values:
+        if key in NUMBER_RANGES:
+            in_range(pattern, number(pattern, value), *NUMBER_RANGES[key])
+        elif key in allowed:
+            one_of(pattern, value, allowed[key])
+    return replace(space, choices={**space.choices, **dict.fromkeys(names, values)})

@@ -1,0 +1,79 @@
+"""A graph in plain words."""
+
+from ktgraph.canonical import canonical
+from ktgraph.graph import LABEL, TARGET, Edge, Graph
+
+LOSS_WORDS = {"kl": "soft predictions", "pseudo": "pseudo-labels", "mse": "predictions (squared error)"}
+VIEW_WORDS = {
+    "labelled": "on the labelled images",
+    "weak": "on weakly augmented images",
+    "strong": "on strongly augmented images",
+}
+GATE_WORDS = {
+    "through": "",
+    "positive_linear": "more as training goes on",
+    "negative_linear": "less as training goes on",
+    "threshold": "where over {threshold:.0%} confident",
+    "correct": "where they are right",
+}
+
+
+def describe(graph: Graph) -> list[str]:
+    """One sentence for each node that learns."""
+    form = canonical(graph)
+    sentences = []
+    for node in form.nodes:
+        lessons = [_lesson(form, edge) for edge in form.edges if edge.receiver == node.name]
+        if lessons:
+            subject = "The target" if node.name == TARGET else f"Network {node.name}"
+            model = f" ({node.model})" if node.model else ""
+            sentences.append(f"{subject}{model} learns from {'; and from '.join(lessons)}.")
+    return sentences
+
+
+def outline(graph: Graph) -> str:
+    """The graph on one short line, for tables."""
+    form = canonical(graph)
+    names = {LABEL: LABEL} | {
+        node.name: {"trained": node.name, "ema": "ema", "pretrained": "teacher", "checkpoint": "run"}[
+            form.kind(node.name)
+        ]
+        for node in form.nodes
+    }
+    marks = {"through": "", "positive_linear": "↗", "negative_linear": "↘"}
+    return ", ".join(
+        " ".join(
+            filter(
+                None, (f"{names[e.source]}→{names[e.receiver]}", e.loss, e.view, marks.get(e.gate, e.gate))
+            )
+        )
+        for e in form.edges
+    )
+
+
+def _lesson(form: Graph, edge: Edge) -> str:
+    if edge.source == LABEL:
+        what = "the labels"
+    else:
+        loss = LOSS_WORDS.get(edge.loss, f"predictions ({edge.loss})")
+        whose = (
+            f"its own {loss}" if edge.source == edge.receiver else f"the {loss} of {_name(form, edge.source)}"
+        )
+        what = f"{whose} {VIEW_WORDS[edge.view]}"
+    gate = (
+        GATE_WORDS[edge.gate].format(threshold=edge.threshold)
+        if edge.gate in GATE_WORDS
+        else f"gated by {edge.gate}"
+    )
+    return ", ".join(filter(None, (what, gate, "" if edge.weight == 1 else f"with weight {edge.weight:g}")))
+
+
+def _name(form: Graph, name: str) -> str:
+    node = form.node(name)
+    if node.ema_of:
+        return f"a moving average of {_name(form, node.ema_of)}"
+    if node.checkpoint:
+        return f"the finished run {node.checkpoint}"
+    if form.kind(name) == "pretrained":
+        return f"a pretrained, frozen {node.model or 'network'}"
+    return "the target" if name == TARGET else f"network {name}"
