@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ktgraph.storage import digest
 
 UNLABELLED = -1
+LABELLED_PARTS = ("labelled", "val", "test")
 Indices = NDArray[np.int64]
 
 
@@ -44,6 +45,8 @@ class Splits:
     folds: tuple[Fold, ...]  # one, or several under cross-validation
     all_labels: Fold | None  # a training on every label, where validation took some of the user's
     skipped: tuple[Skipped, ...]
+    names: tuple[str, ...] = ()  # the same wherever the data is kept
+    notes: tuple[str, ...] = ()  # what the user should know about the data and this split
 
     @cached_property
     def validated(self) -> Indices:
@@ -57,3 +60,23 @@ class Splits:
     def summary(self) -> dict[str, Any]:
         parts = {name: len(getattr(self, name)) for name in ("labelled", "unlabelled", "val", "test")}
         return {"classes": list(self.classes), **parts, "skipped": [vars(item) for item in self.skipped]}
+
+    def class_counts(self) -> dict[str, dict[str, int]]:
+        """Each class's labelled, val and test images. Hidden labels are not counted."""
+        counts = {
+            part: np.bincount(self.labels[getattr(self, part)], minlength=len(self.classes))
+            for part in LABELLED_PARTS
+        }
+        return {
+            name: {part: int(counts[part][number]) for part in counts}
+            for number, name in enumerate(self.classes)
+        }
+
+    def assignment(self) -> dict[str, Any]:
+        """The names of the labelled, val and test images, and under cross-validation of each fold's."""
+
+        def named(rows: Indices) -> list[str]:
+            return sorted(self.names[row] for row in rows.tolist())
+
+        folds = [named(fold.val) for fold in self.folds] if len(self.folds) > 1 else []
+        return {**{part: named(getattr(self, part)) for part in LABELLED_PARTS}, "folds": folds}

@@ -1,0 +1,21 @@
+"""Reading images and their labels, and splitting them. Nothing here imports torch."""
+
+from ktgraph.data.dataset import Dataset, load_data
+from ktgraph.data.finding import find_images
+from ktgraph.data.images import decode_files, fit_image
+from ktgraph.data.scoring import LabelledImages, labelled_images
+from ktgraph.data.splits import UNLABELLED, Fold, Skipped, Splits
+
+__all__ = [
+    "UNLABELLED",
+    "Dataset",
+    "Fold",
+    "LabelledImages",
+    "Skipped",
+    "Splits",
+    "decode_files",
+    "find_images",
+    "fit_image",
+    "labelled_images",
+    "load_data",
+]

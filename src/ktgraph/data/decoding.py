@@ -1,0 +1,80 @@
+"""The digests and pixels of rows of a listing, whichever sources hold them."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from ktgraph.console import progress
+from ktgraph.data.cache import cached_pack
+from ktgraph.data.hashing import Hashes
+from ktgraph.data.images import Shape, decode_all
+from ktgraph.data.listing import Listing
+from ktgraph.data.pixels import Pixels
+from ktgraph.data.sources import ArraySource, Failures
+from ktgraph.data.splits import UNLABELLED, Indices, Skipped
+from ktgraph.errors import InputError
+
+# Reading stops when more than this share of the images is unreadable, unless they are only a handful.
+MAX_UNREADABLE_SHARE, HANDFUL = 0.1, 5
+
+
+def read_digests(listing: Listing, rows: Indices) -> tuple[Indices, Hashes, Failures]:
+    """The readable rows and their digests, ordered by content so that the listing's order has no effect."""
+    digests = np.zeros(len(rows), np.uint64)
+    failures: Failures = {}
+    for source, own_rows, places in listing.by_source(rows):
+        digests[places], own_failures = source.digests(own_rows)
+        start = int(rows[places[0]] - own_rows[0])
+        failures |= {start + row: reason for row, reason in own_failures.items()}
+    order = np.lexsort((listing.class_numbers[rows], digests))
+    order = order[~np.isin(rows[order], list(failures))]
+    return rows[order], digests[order], failures
+
+
+def read_pixels(
+    listing: Listing, rows: Indices, digests: Hashes, shape: Shape, origin: str | None
+) -> tuple[Pixels, Failures]:
+    """The readable images among `rows`, in order."""
+    pieces = list(listing.by_source(rows))
+    ready = [
+        (source.pixels, own_rows, places)
+        for source, own_rows, places in pieces
+        if isinstance(source, ArraySource) and source.pixels.shape[1:] == shape
+    ]
+    if len(ready) == len(pieces):
+        images = np.empty((len(rows), *shape), np.uint8)
+        for pixels, own_rows, places in ready:
+            images[places] = pixels[own_rows]
+        return images, {}
+
+    def decode(missing: Indices) -> Iterator[tuple[int, Pixels | str]]:
+        pieces = list(listing.by_source(rows[missing]))
+        originals = chain.from_iterable(source.originals(own_rows) for source, own_rows, _ in pieces)
+        places = missing[np.concatenate([places for _, _, places in pieces])]
+        results = decode_all(originals, shape[:2], shape[2], count=len(missing))
+        with progress("Decoding images", len(missing)) as advance:
+            for place, result in zip(places.tolist(), results, strict=True):
+                yield place, result
+                advance(1)
+
+    pack = cached_pack(origin, digests, shape, decode)
+    return pack.images, {int(rows[place]): reason for place, reason in pack.failures.items()}
+
+
+def require_mostly_readable(listing: Listing, rows: Indices, failures: Failures) -> None:
+    # The labelled ones also count alone, since a large pool would hide their loss.
+    labelled = rows[listing.class_numbers[rows] != UNLABELLED]
+    for tried, kind in ((rows, "images"), (labelled, "labelled images")):
+        failed = tried[np.isin(tried, list(failures))].tolist()
+        if len(failed) > min(max(HANDFUL, len(tried) * MAX_UNREADABLE_SHARE), len(tried) / 2):
+            examples = "; ".join(f"{listing.path(row)} ({failures[row]})" for row in failed[:3])
+            raise InputError(
+                f"{len(failed):,} of {len(tried):,} {kind} are unreadable, too many to skip. "
+                f"Repair or remove them. For example: {examples}."
+            )
+
+
+def as_skipped(listing: Listing, reasons: Failures) -> tuple[Skipped, ...]:
+    rows = sorted(reasons, key=listing.names.__getitem__)
+    return tuple(Skipped(listing.path(row), reasons[row]) for row in rows)

@@ -1,0 +1,63 @@
+"""Which files in a folder are images."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+from pathlib import Path
+
+from ktgraph.errors import InputError
+
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
+    *(".heic", ".heif", ".avif", ".jp2", ".ppm", ".pgm", ".pbm"),
+)
+# Hidden entries, and what archivers, file servers and Windows leave behind.
+IGNORED_PREFIXES = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+
+
+def find_images(paths: Iterable[str | Path]) -> Iterator[Path]:
+    """The files among `paths`, and the images anywhere under its folders, in order of name."""
+    given = [Path(path).expanduser() for path in paths]
+    for path in given:
+        if not path.exists():
+            raise InputError(f"{path}: there is no such file or folder.")
+    for path in given:
+        if path.is_dir():
+            yield from (path / folder / file for folder, files in walk(str(path)) for file in files)
+        else:
+            yield path
+
+
+def walk(
+    root: str, suffixes: tuple[str, ...] = SUFFIXES, apart: str | None = None
+) -> Iterator[tuple[str, list[str]]]:
+    """Each folder that holds such files, as "" or "a/b/", with their names. `apart` is not entered."""
+    left_out = {os.path.realpath(apart)} if apart else set()
+
+    def visit(folder: str, relative: str, ancestors: set[str]) -> Iterator[tuple[str, list[str]]]:
+        files, folders = [], []
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.name.startswith(IGNORED_PREFIXES):
+                        continue
+                    if entry.is_dir():
+                        folders.append(entry)
+                    elif entry.name.lower().endswith(suffixes):
+                        files.append(entry.name)
+        except OSError as error:
+            raise InputError(f"{folder} cannot be listed: {error.strerror}.") from None
+        if files:
+            yield relative, sorted(files)
+        for entry in sorted(folders, key=attrgetter("name")):
+            real = os.path.realpath(entry.path)
+            if real not in ancestors:  # links are followed, but not in circles
+                yield from visit(entry.path, f"{relative}{entry.name}/", ancestors | {real})
+
+    return visit(root, "", left_out | {os.path.realpath(root)})
+
+
+def composed(text: str) -> str:
+    """One spelling of accented letters, which macOS and other systems store differently."""
+    return unicodedata.normalize("NFC", text)

@@ -1,0 +1,71 @@
+"""Which images belong together, so that they never sit on both sides of a split."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ktgraph.data.hashing import Hashes, hash_texts
+from ktgraph.data.listing import PARTS, UNLABELLED_NAMES, Listing
+from ktgraph.errors import InputError
+
+
+def grouped(listing: Listing, group_by: str) -> Listing:
+    """The listing with groups from its images' folders or from a pattern in their names."""
+    if any(listing.groups):
+        raise InputError("--group-by: the data has its own group column. Use one or the other.")
+    if group_by == "folder":
+        groups = [_folder(name, label) for name, label in zip(listing.names, listing.labels, strict=True)]
+        miss = "not in a sub-folder of a class"
+    else:
+        pattern = _compile(group_by)
+        groups = [_match(pattern, name) for name in listing.names]
+        miss = "not matched"
+    alone = [name for name, group in zip(listing.names, groups, strict=True) if group is None]
+    if len(alone) == len(listing):
+        raise InputError(f"--group-by: {group_by!r} finds no group. Every image is {miss}, like {alone[0]}.")
+    notes = listing.notes
+    if alone:
+        notes += (f"--group-by: {len(alone):,} images are {miss}, like {alone[0]}. Each is its own group.",)
+    return replace(listing, groups=groups, notes=notes)
+
+
+def group_keys(digests: Hashes, named: list[str | None], is_labelled: NDArray[np.bool_]) -> Hashes:
+    """A key for each image's group. Identical images are one group, and join the groups that hold them."""
+    keys = digests.copy()
+    has_name = np.array([name is not None for name in named], bool)
+    if not has_name.any():
+        return keys
+    keys[has_name] = hash_texts(name for name in named if name is not None)
+
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    nodes, ends = np.unique(np.concatenate([keys, digests]), return_inverse=True)
+    links = coo_array((np.ones(len(keys), bool), tuple(ends.reshape(2, -1))), shape=(len(nodes),) * 2)
+    component = connected_components(links, directed=False)[1][ends[: len(keys)]]
+    # A labelled member names the whole, so that the size of the pool does not move the split.
+    order = np.lexsort((keys, ~is_labelled, component))
+    firsts = order[np.unique(component[order], return_index=True)[1]]
+    return keys[firsts][component]
+
+
+def _folder(name: str, label: str | None) -> str | None:
+    folder = name.rpartition("/")[0].rpartition("/")[2]
+    is_layout = folder == label or folder.lower() in PARTS or folder.lower() in UNLABELLED_NAMES
+    return None if is_layout else folder or None
+
+
+def _compile(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise InputError(f"--group-by: {text!r} must be 'folder' or a regular expression: {error}.") from None
+
+
+def _match(pattern: re.Pattern[str], name: str) -> str | None:
+    found = pattern.search(name.rpartition("/")[2]) or pattern.search(name)
+    if found is None:
+        return None
+    return "/".join(filter(None, found.groups() or [found[0]])) or None

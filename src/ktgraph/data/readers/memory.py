@@ -1,0 +1,95 @@
+"""Data given from Python: arrays, tensors, lists of images and torch data sets."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ktgraph.data.hashing import Hashes, as_hashes, hash_bytes
+from ktgraph.data.images import Original
+from ktgraph.data.listing import PARTS, TRAIN, UNLABELLED_NAMES, Listing
+from ktgraph.data.pixels import as_array, as_pixels
+from ktgraph.data.readers.labels import join_splits, list_rows
+from ktgraph.data.sources import ArraySource, Failures, Source
+from ktgraph.data.splits import Indices
+from ktgraph.errors import InputError, at, one_of
+
+
+@dataclass(frozen=True, eq=False)
+class ItemSource(Source):
+    """Anything with a length and an index whose items are images or (image, label)."""
+
+    items: Any
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def originals(self, rows: Indices) -> Iterator[Original]:
+        for row in rows.tolist():
+            item = self.items[row]
+            image = item[0] if isinstance(item, tuple | list) else item
+            with at(f"item {row}"):
+                original = image if isinstance(image, Image.Image) else as_pixels(as_array(image)[None])[0]
+            yield original
+
+    def digests(self, rows: Indices) -> tuple[Hashes, Failures]:
+        return as_hashes(hash_bytes(_content(image)) for image in self.originals(rows)), {}
+
+
+def read(data: Any, *, labelled: bool = True) -> Listing:
+    if not isinstance(data, Mapping):
+        return join_splits([_read_split(data, "train", TRAIN, labelled=labelled)])
+    if not data:
+        raise InputError("the dict is empty. It needs at least 'train'.")
+    listings = []
+    for split, value in data.items():
+        name = one_of("split", str(split).lower(), [*PARTS, *UNLABELLED_NAMES])
+        with at(name):
+            has_labels = labelled and name in PARTS
+            listings.append(_read_split(value, name, PARTS.get(name, TRAIN), labelled=has_labels))
+    return join_splits(listings)
+
+
+def _read_split(data: Any, split: str, part: int, *, labelled: bool) -> Listing:
+    images, labels, groups = data, None, None
+    if _is_columns(data, labelled=labelled):
+        images, labels, groups = (*data, None)[:3]
+    source = _source(images)
+    if not labelled:
+        return list_rows(source, split, part, None, groups)
+    if images is data and isinstance(source, ItemSource):
+        labels = [_label(data[row], row) for row in range(len(source))]
+    # After a target_transform the labels no longer index the names.
+    class_names = () if getattr(data, "target_transform", None) else getattr(data, "classes", ())
+    return list_rows(source, split, part, labels, groups, [str(name) for name in class_names])
+
+
+def _is_columns(data: Any, *, labelled: bool) -> bool:
+    """Whether this is (images, labels) or (images, labels, groups), rather than two or three items."""
+    if isinstance(data, list):
+        return labelled and len(data) in (2, 3) and hasattr(data[0], "shape")
+    return isinstance(data, tuple) and len(data) in (2, 3)
+
+
+def _source(images: Any) -> Source:
+    if hasattr(images, "shape") and getattr(images, "dtype", None) != np.dtype(object):
+        return ArraySource(as_pixels(images))
+    if hasattr(images, "__len__") and hasattr(images, "__getitem__"):
+        return ItemSource(images)
+    raise InputError(
+        f"a value of type {type(images).__name__} is not data. Give a path, (images, labels), a dict of "
+        "those by split, or a Dataset of (image, label) that has a length."
+    )
+
+
+def _label(item: Any, row: int) -> Any:
+    if not isinstance(item, tuple | list) or len(item) < 2:
+        raise InputError(f"item {row} is of type {type(item).__name__}, and must be (image, label).")
+    return item[1]
+
+
+def _content(image: Any) -> bytes:
+    is_palette = isinstance(image, Image.Image) and image.mode == "P"
+    return (image.convert("RGBA") if is_palette else image).tobytes()

@@ -1,0 +1,198 @@
+"""Decides which images train, validate and test, from their labels, content and groups alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ktgraph.data.groups import group_keys
+from ktgraph.data.hashing import Hashes, draws, look_up
+from ktgraph.data.listing import TEST, TRAIN, VAL, Listing
+from ktgraph.data.splits import UNLABELLED, Indices
+from ktgraph.data.stratify import ALWAYS_TRAINS, Floats, Groups, Mask, stratified_subset
+from ktgraph.errors import InputError
+
+VAL_SHARE = 0.2
+MAX_VAL = 10_000
+FOLDS = 5
+# Cross-validate below FEW_LABELS, and up to MANY_LABELS if some class has under FEW_IN_CLASS.
+FEW_LABELS, MANY_LABELS, FEW_IN_CLASS = 1_000, 10_000, 25
+
+
+@dataclass(frozen=True)
+class Request:
+    labels: int | None
+    val: int | None
+    split_seed: int
+    cross_validate: bool = False
+    validate: bool = True
+    previous: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Roles:
+    """The role of each of some rows of a listing. Every mask has one entry for each of `rows`."""
+
+    def __init__(self, listing: Listing, rows: Indices, digests: Hashes, request: Request) -> None:
+        self.listing, self.rows, self.digests, self.request = listing, rows, digests, request
+        self.labels = listing.class_numbers[rows]
+        named = [listing.groups[row] for row in rows.tolist()]
+        self.keys = group_keys(digests, named, self.labels != UNLABELLED)
+        self.dropped: dict[int, str] = {}  # by row of the listing
+        self.notes: list[str] = []
+        self.fold = np.full(len(rows), ALWAYS_TRAINS)
+        self.val_took_labels = False
+
+        self.train, self.val, self.test = (listing.parts[rows] == part for part in (TRAIN, VAL, TEST))
+        self.val &= ~self._leaks(self.val, self.test, "test")
+        self.train &= ~self._leaks(self.train, self.test, "test")
+        self.train &= ~self._leaks(self.train, self.val, "validation")
+        self.train &= ~self._conflicts()
+        self.labelled = self.train & (self.labels != UNLABELLED)
+        self._check()
+        self._divide()
+        self.train &= ~self.val
+        self.train &= ~self._leaks(self.train, self.val, "validation")
+        self._note_unvalidated()
+
+    def _leaks(self, among: Mask, held_out: Mask, part: str) -> Mask:
+        """Drop the images that would give the held-out ones away."""
+        leaks = among & (look_up(self.keys, self.keys[held_out]) >= 0)
+        twins = look_up(self.digests[leaks], self.digests[held_out])
+        held_rows = self.rows[held_out]
+        for row, twin in zip(self.rows[leaks].tolist(), twins.tolist(), strict=True):
+            self.dropped[row] = (
+                f"copy of the {part} image {self.listing.names[held_rows[twin]]}"
+                if twin >= 0
+                else f"in the same group as a {part} image"
+            )
+        return leaks
+
+    def _conflicts(self) -> Mask:
+        """Drop identical images with different labels: one is wrong, and nothing says which."""
+        places = np.flatnonzero(self.train & (self.labels != UNLABELLED))
+        places = places[np.argsort(self.digests[places], kind="stable")]
+        digests, labels = self.digests[places], self.labels[places]
+        differ = np.flatnonzero((digests[1:] == digests[:-1]) & (labels[1:] != labels[:-1]))
+        conflicts = np.zeros(len(self.rows), bool)
+        for place, pair in zip(places, look_up(digests, digests[differ]).tolist(), strict=True):
+            if pair >= 0:
+                first, second = (self.listing.classes[label] for label in sorted(labels[differ[pair] :][:2]))
+                self.dropped[int(self.rows[place])] = f"copies are labelled both {first!r} and {second!r}"
+                conflicts[place] = True
+        return conflicts
+
+    def _check(self) -> None:
+        classes, request = self.listing.classes, self.request
+        self.class_sizes = np.bincount(self.labels[self.labelled], minlength=len(classes))
+        if missing := [classes[number] for number in np.flatnonzero(self.class_sizes == 0)]:
+            raise InputError(self._no_training_images(missing))
+        total = int(self.labelled.sum())
+        if request.labels is not None and not len(classes) <= request.labels <= total:
+            raise InputError(
+                f"--labels: {request.labels:,} must be from {len(classes):,}, one for each class, "
+                f"to {total:,}, the number of labelled training images."
+            )
+        if request.val is None:
+            return
+        kept = request.labels or len(classes)
+        most = int(self.val.sum()) or total - kept
+        if not len(classes) <= request.val <= most:
+            why = "the validation split's size" if self.val.any() else f"which leaves {kept:,} to train on"
+            raise InputError(
+                f"--val: {request.val:,} must be at least {len(classes):,}, one for each class, "
+                f"and at most {most:,}, {why}."
+            )
+
+    def _no_training_images(self, missing: list[str]) -> str:
+        listing, message = self.listing, f"No training image is labelled {quoted(missing)}."
+        listed = np.flatnonzero(listing.class_numbers == listing.classes.index(missing[0]))
+        listed = listed[listing.parts[listed] == TRAIN]
+        if not len(listed):
+            others = quoted([name for name in listing.classes if name not in missing]) or "no class"
+            return f"{message} Training has {others}. Add some, or remove the class from val and test."
+        reason = self.dropped.get(int(listed[0]), "unreadable")
+        return f"{message} All were left out, like {listing.path(int(listed[0]))} ({reason})."
+
+    def _divide(self) -> None:
+        wanted, val_count = self.request.labels, self.request.val
+        total = int(self.labelled.sum())
+        # The share is of all the labels, so that runs with different --labels validate on the same images.
+        from_hidden = min(round(total * VAL_SHARE), MAX_VAL, (total - (wanted or total)) // 2)
+        if self.val.any():
+            if val_count is not None:
+                self.val = self._subset(self.val, val_count, np.bincount(self.labels[self.val]), "val")
+        elif wanted is not None and (val_count or from_hidden) >= len(self.listing.classes):
+            self._hold_out(self._groups(self._holdout_pins()).holdout_count(val_count or from_hidden))
+        if wanted is not None:
+            if (left := int(self.labelled.sum())) < wanted:
+                raise InputError(f"--labels: whole groups go to validation, which leaves only {left:,}.")
+            self.labelled = self._subset(self.labelled, wanted, self.class_sizes, "labelled")
+        if not self.val.any() and self.request.validate:
+            self._validate_on_labels()
+
+    def _validate_on_labels(self) -> None:
+        groups = self._groups(self._holdout_pins())
+        total, val_count = len(groups.of_image), self.request.val
+        smallest = np.bincount(self.labels[self.labelled])[groups.per_class > 1].min(initial=total)
+        few = total < FEW_LABELS or (total < MANY_LABELS and smallest < FEW_IN_CLASS)
+        if self.request.cross_validate and val_count is None and few and groups.per_class.max() > 1:
+            count = min(FOLDS, int(groups.per_class.max()))
+            self.fold[self.labelled] = self._groups(self._fold_pins()).folds(count)
+            if np.count_nonzero(np.bincount(self.fold)[1:]) == 1:  # one fold is a holdout
+                self._hold_out(self.fold[self.labelled] != ALWAYS_TRAINS)
+                self.fold[:] = ALWAYS_TRAINS
+        elif val_count is not None:
+            self._hold_out(groups.holdout_count(val_count))
+        else:
+            share = groups.holdout_share(VAL_SHARE)
+            self._hold_out(share if share.sum() <= MAX_VAL else groups.holdout_count(MAX_VAL))
+        self.val_took_labels = bool(self.val.any() or self.fold.any())
+
+    def _groups(self, pins: Floats) -> Groups:
+        rows = self.labelled
+        return Groups.of(self.keys[rows], self.labels[rows], pins[rows], self.request.split_seed)
+
+    def _hold_out(self, chosen: Mask) -> None:
+        self.val[self.labelled] = chosen
+        self.labelled &= ~self.val
+
+    def _subset(self, among: Mask, count: int, class_sizes: Indices, part: str) -> Mask:
+        draw = draws(self.digests, self.request.split_seed) - self._named(self.request.previous.get(part))
+        chosen = stratified_subset(self.labels[among], draw[among], count, class_sizes)
+        subset = np.zeros_like(among)
+        subset[np.flatnonzero(among)[chosen]] = True
+        return subset
+
+    def _named(self, names: Sequence[str] | None) -> Mask:
+        if not names:
+            return np.zeros(len(self.rows), bool)
+        wanted = set(names)
+        return np.array([self.listing.names[row] in wanted for row in self.rows.tolist()], bool)
+
+    def _holdout_pins(self) -> Floats:
+        previous = self.request.previous
+        pins = np.where(self._named(previous.get("labelled")), 0.0, np.nan)
+        pins[self._named(previous["folds"][-1] if previous.get("folds") else previous.get("val"))] = 1.0
+        return pins
+
+    def _fold_pins(self) -> Floats:
+        folds = self.request.previous.get("folds", [])
+        pins = np.full(len(self.rows), np.nan)
+        for number, names in enumerate(folds):
+            pins[self._named(names)] = (number + 0.5) / len(folds)
+        return pins
+
+    def _note_unvalidated(self) -> None:
+        classes = self.listing.classes
+        counts = np.bincount(self.labels[self.val | (self.fold != ALWAYS_TRAINS)], minlength=len(classes))
+        missing = [classes[number] for number in np.flatnonzero(counts == 0)]
+        if missing and (self.request.validate or counts.any()):
+            given = (self.listing.parts[self.rows[self.val]] == VAL).any()
+            why = "the validation split has none" if given else "a class's only label or group always trains"
+            self.notes.append(f"No image validates {quoted(missing)}, so the score leaves it out: {why}.")
+
+
+def quoted(names: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
