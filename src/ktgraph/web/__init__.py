@@ -1,0 +1,1 @@
+"""Drawings, charts, the report and the page. Nothing here loads torch."""

@@ -1,0 +1,170 @@
+"""A graph as an SVG drawing. Whatever a colour says, a word or a dash pattern says too."""
+
+import html
+import textwrap
+from typing import NamedTuple
+
+from ktgraph.errors import one_of
+from ktgraph.graph import LABEL, Edge, Graph
+from ktgraph.web.layout import RADIUS, Box, lay_out, place_captions
+from ktgraph.web.text import printable
+
+INK = "#1c2330"
+CHARACTER = 6.9  # a generous width, at the drawing's font size
+MAX_SPELLED_OUT = 6  # arrows between nodes; with more, captions are signs that a legend explains
+
+
+class Pen(NamedTuple):
+    colour: str
+    dashes: str
+    sign: str
+
+
+PENS = {
+    "through": Pen("#39424f", "none", "1"),
+    "positive_linear": Pen("#00795a", "10 4", "↗"),
+    "negative_linear": Pen("#b85000", "10 4 2 4", "↘"),
+    "threshold": Pen("#7a3fb0", "4 4", "τ"),
+    "correct": Pen("#0067a5", "16 4", "✓"),
+    "cross-entropy": Pen("#39424f", "none", "CE"),
+    "kl": Pen("#0067a5", "10 4", "KL"),
+    "pseudo": Pen("#b85000", "4 4", "PL"),
+    "mse": Pen("#00795a", "10 4 2 4", "SE"),
+}
+FOLLOWS = Pen("#6b7482", "1 4", "EMA")
+TARGET_COLOURS, FROZEN_COLOURS, OTHER_COLOURS = (
+    ("#fbdcd9", "#c5221f"),
+    ("#d9e8fb", "#1a5fb4"),
+    ("#e9ebee", "#6b7482"),
+)
+
+
+class Arrow(NamedTuple):
+    source: str
+    receiver: str
+    pen: Pen
+    words: str
+    sign: str
+    title: str
+    weight: float = 1.0
+
+
+def draw(graph: Graph, by: str = "gate") -> str:
+    """A standalone SVG, with the edges told apart by their `gate` or by their `loss` and view."""
+    one_of("by", by, ("gate", "loss"))
+    arrows = [_arrow(edge, by) for edge in graph.edges if not edge.is_cut]
+    arrows += [
+        Arrow(node.ema_of, node.name, FOLLOWS, "weights averaged", FOLLOWS.sign, "a moving average")
+        for node in graph.nodes
+        if node.ema_of
+    ]
+    names = sorted((node.name for node in graph.nodes), key=lambda name: name != graph.target)
+    layout = lay_out(names, [arrow[:2] for arrow in arrows])
+    dense = sum(arrow.source not in (LABEL, arrow.receiver) for arrow in arrows) > MAX_SPELLED_OUT
+    captions = [
+        (arrow.sign if dense else arrow.words) + ("" if arrow.weight == 1 else f" ×{arrow.weight:g}")
+        for arrow in arrows
+    ]
+    boxes = place_captions(layout, [len(caption) * CHARACTER + 12 + 20j for caption in captions])
+
+    parts = [_line(curve, a.pen, a.title) for a, curve in zip(arrows, layout.curves, strict=True)]
+    parts += [_tag(box, "label", "#fdf3d0", "#8a6d00") for box in layout.labels.values()]
+    parts += [_node(graph, name, centre) for name, centre in layout.nodes.items()]
+    parts += [_tag(b, text, "#fff", a.pen.colour) for a, b, text in zip(arrows, boxes, captions, strict=True)]
+
+    extents = [*boxes, *layout.labels.values(), *(Box(c, RADIUS * (2 + 2j)) for c in layout.nodes.values())]
+    points = [p for box in extents for p in box.corners] + [p for curve in layout.curves for p in curve]
+    left, top = min(p.real for p in points) - 12, min(p.imag for p in points) - 12
+    width, height = max(p.real for p in points) + 12 - left, max(p.imag for p in points) + 12 - top
+    if dense:
+        legend, legend_height = _legend(arrows, complex(left + 12, top + height + 14), width)
+        parts, height = parts + legend, height + legend_height
+    frame = f'width="{width:.0f}" height="{height:.0f}"'
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{left:.0f} {top:.0f} {width:.0f} {height:.0f}" '
+        f'{frame} role="img" font-family="Helvetica, Arial, sans-serif" font-size="13" fill="{INK}" '
+        f'text-anchor="middle"><title>A knowledge transfer graph, by {by}</title>\n'
+        f'<rect x="{left:.0f}" y="{top:.0f}" {frame} fill="#fff"/>\n' + "\n".join(parts) + "\n</svg>\n"
+    )
+
+
+def _arrow(edge: Edge, by: str) -> Arrow:
+    name = edge.gate if by == "gate" else edge.loss or "cross-entropy"
+    pen = PENS.get(name) or Pen("#a8327f", "2 3 8 3", name[:4])
+    words, sign = _shortened(name, 18), pen.sign
+    if by == "loss" and edge.source != LABEL:
+        words, sign = f"{words}, {edge.view}", f"{sign} {edge.view[:1]}"
+    return Arrow(edge.source, edge.receiver, pen, words, sign, str(edge), edge.weight)
+
+
+def _node(graph: Graph, name: str, centre: complex) -> str:
+    node, kind = graph.node(name), graph.kind(name)
+    is_target, is_frozen = name == graph.target, kind in ("pretrained", "checkpoint")
+    fill, rim = TARGET_COLOURS if is_target else FROZEN_COLOURS if is_frozen else OTHER_COLOURS
+    model = node.model or node.checkpoint or (f"of {node.ema_of}" if node.ema_of else "")
+    part = "target" if is_target else {"ema": "EMA", "trained": "auxiliary"}.get(kind, kind)
+    details = textwrap.wrap(_shortened(f"EMA {model}" if node.ema_of else model, 26), 13)[:2]
+    lines = [(_shortened(name, 10), 'font-weight="bold"'), *((line, 'font-size="11.5"') for line in details)]
+    if part not in (name, "EMA"):
+        lines.append((part, 'font-size="11" font-style="italic"'))
+    texts = (
+        _text(centre + 14j * (row - (len(lines) - 1) / 2), line, style)
+        for row, (line, style) in enumerate(lines)
+    )
+    return (
+        f"<g><title>{_escaped(f'{name}: {part} {model}')}</title>"
+        f'<circle cx="{centre.real:.1f}" cy="{centre.imag:.1f}" r="{RADIUS}" fill="{fill}" stroke="{rim}" '
+        f'stroke-width="{3.5 if is_target else 1.5}"/>{"".join(texts)}</g>'
+    )
+
+
+def _line(curve: list[complex], pen: Pen, title: str) -> str:
+    tip = curve[-1]
+    shaft = curve[: max(place for place, point in enumerate(curve) if abs(point - tip) > 11) + 1]
+    back = (shaft[-1] - tip) / abs(shaft[-1] - tip)
+    return (
+        f'<g><title>{_escaped(title)}</title><polyline points="{_points([*shaft, tip + 9 * back])}" '
+        f'fill="none" stroke="{pen.colour}" stroke-width="1.8" stroke-dasharray="{pen.dashes}"/>'
+        f'<polygon points="{_points([tip, tip + back * (12 + 4.5j), tip + back * (12 - 4.5j)])}" '
+        f'fill="{pen.colour}"/></g>'
+    )
+
+
+def _legend(arrows: list[Arrow], origin: complex, width: float) -> tuple[list[str], float]:
+    entries = sorted({(arrow.sign, arrow.words, arrow.pen) for arrow in arrows})
+    column = 112 + CHARACTER * max(len(words) for _, words, _ in entries)
+    across = max(1, int(width // column))
+    parts = []
+    for place, (sign, words, pen) in enumerate(entries):
+        start = origin + place % across * column + place // across * 26j
+        parts += [
+            _line([start, start + 92], pen, words),
+            _tag(Box(start + 40, len(sign) * CHARACTER + 12 + 20j), sign, "#fff", pen.colour),
+            _text(start + 98, words, 'text-anchor="start"'),
+        ]
+    return parts, 26 * ((len(entries) - 1) // across + 1) + 10
+
+
+def _tag(box: Box, text: str, fill: str, rim: str) -> str:
+    corner = box.corners[0]
+    return (
+        f'<rect x="{corner.real:.1f}" y="{corner.imag:.1f}" width="{box.size.real:.1f}" '
+        f'height="{box.size.imag:.1f}" rx="5" fill="{fill}" stroke="{rim}"/>{_text(box.centre, text)}'
+    )
+
+
+def _text(centre: complex, text: str, style: str = "") -> str:
+    return f'<text x="{centre.real:.1f}" y="{centre.imag + 4.4:.1f}" {style}>{_escaped(text)}</text>'
+
+
+def _points(points: list[complex]) -> str:
+    return " ".join(f"{point.real:.1f},{point.imag:.1f}" for point in points)
+
+
+def _shortened(text: str, limit: int) -> str:
+    """Cut from the middle, since long names and paths tend to differ at their ends."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-((limit - 1) // 2) :]}"
+
+
+def _escaped(text: str) -> str:
+    return html.escape(printable(text))
