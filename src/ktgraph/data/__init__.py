@@ -2,7 +2,8 @@
 
 from ktgraph.data.dataset import Dataset, load_data
 from ktgraph.data.finding import find_images
-from ktgraph.data.images import decode_files, fit_image
+from ktgraph.data.images import fit_image
+from ktgraph.data.parallel import decode_files
 from ktgraph.data.scoring import LabelledImages, labelled_images
 from ktgraph.data.splits import UNLABELLED, Fold, Skipped, Splits
 

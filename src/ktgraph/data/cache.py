@@ -18,13 +18,13 @@ import PIL
 from numpy.typing import NDArray
 
 from ktgraph.data.hashing import Hashes, hash_bytes, look_up
-from ktgraph.data.images import Shape
+from ktgraph.data.images import FILE_ERROR, Shape
 from ktgraph.data.pixels import Pixels
 from ktgraph.data.splits import Indices
 from ktgraph.errors import InputError
 from ktgraph.storage import cache_folder, digest, replacing
 
-DECODING = 1, PIL.__version__  # raise the number whenever the same file would give other pixels
+DECODING = 2, PIL.__version__  # raise the number whenever the same file would give other pixels
 PACKS_KEPT = 3  # for one data set at one size
 
 Results = Iterable[tuple[int, Pixels | str]]  # a place in the request, and its pixels or why it has none
@@ -62,10 +62,14 @@ def cached_pack(
             return pack
         _tidy(folder)
         _require_space(folder, len(digests), shape)
-        _write_pack(index, digests, shape, _reused_or_decoded(folder, digests, shape, decode))
-        pack = _open_pack(index, shape)
-        assert pack is not None
-        return pack
+        index.unlink(missing_ok=True)  # its pixels are gone or damaged
+        results = _reused_or_decoded(folder, digests, shape, decode)
+        failures = _write_pixels(index, len(digests), shape, results)
+        readable = np.delete(digests, list(failures))
+        # A file that could not be opened may open next time, so such a pack is not put on record.
+        if not any(reason.startswith(FILE_ERROR) for reason in failures.values()):
+            _save(index, {"digests": readable, "failures": np.array(json.dumps(list(failures.items())))})
+        return Pack(_map_pixels(index, len(readable), shape), readable, failures)
 
 
 def _arrays_file(name: str) -> Path:
@@ -90,14 +94,17 @@ def _open_pack(index: Path, shape: Shape) -> Pack | None:
     arrays = _load(index)
     if arrays is None:
         return None
-    count = len(arrays["digests"])
-    images: Pixels = np.empty((0, *shape), np.uint8)
     try:
-        if count:
-            images = np.memmap(index.with_suffix(".pixels"), np.uint8, "r", shape=(count, *shape))
+        images = _map_pixels(index, len(arrays["digests"]), shape)
     except (OSError, ValueError):  # deleted or cut short
         return None
-    return Pack(images, arrays["digests"], dict(json.loads(arrays["failures"].tobytes())))
+    return Pack(images, arrays["digests"], dict(json.loads(arrays["failures"].item())))
+
+
+def _map_pixels(index: Path, count: int, shape: Shape) -> Pixels:
+    if not count:  # an empty file cannot be mapped
+        return np.empty((0, *shape), np.uint8)
+    return np.memmap(index.with_suffix(".pixels"), np.uint8, "r", shape=(count, *shape))
 
 
 def _reused_or_decoded(
@@ -115,7 +122,7 @@ def _reused_or_decoded(
         yield from decode(missing)
 
 
-def _write_pack(index: Path, digests: Hashes, shape: Shape, results: Results) -> None:
+def _write_pixels(index: Path, count: int, shape: Shape, results: Results) -> dict[int, str]:
     row_bytes = shape[0] * shape[1] * shape[2]
     failures: dict[int, str] = {}
     # Plain writes rather than a map: they take no memory, and a full disk is an error instead of a crash.
@@ -126,7 +133,7 @@ def _write_pack(index: Path, digests: Hashes, shape: Shape, results: Results) ->
             else:
                 file.seek(place * row_bytes)
                 file.write(result.tobytes())
-        readable = np.delete(np.arange(len(digests)), list(failures))
+        readable = np.delete(np.arange(count), list(failures))
         for row, place in enumerate(readable.tolist()):  # close the gaps
             if row != place:
                 file.seek(place * row_bytes)
@@ -134,8 +141,7 @@ def _write_pack(index: Path, digests: Hashes, shape: Shape, results: Results) ->
                 file.seek(row * row_bytes)
                 file.write(content)
         file.truncate(len(readable) * row_bytes)
-    reasons = np.frombuffer(json.dumps(list(failures.items())).encode(), np.uint8)
-    _save(index, {"digests": digests[readable], "failures": reasons})
+    return failures
 
 
 def _indexes(folder: Path) -> list[Path]:

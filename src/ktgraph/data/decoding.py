@@ -7,11 +7,12 @@ import numpy as np
 
 from ktgraph.console import progress
 from ktgraph.data.cache import cached_pack
-from ktgraph.data.hashing import Hashes
-from ktgraph.data.images import Shape, decode_all
+from ktgraph.data.hashing import Hashes, look_up
+from ktgraph.data.images import Shape, decode
 from ktgraph.data.listing import Listing
+from ktgraph.data.parallel import decode_all
 from ktgraph.data.pixels import Pixels
-from ktgraph.data.sources import ArraySource, Failures
+from ktgraph.data.sources import ArraySource, Failures, FileSource
 from ktgraph.data.splits import UNLABELLED, Indices, Skipped
 from ktgraph.errors import InputError
 
@@ -29,7 +30,32 @@ def read_digests(listing: Listing, rows: Indices) -> tuple[Indices, Hashes, Fail
         failures |= {start + row: reason for row, reason in own_failures.items()}
     order = np.lexsort((listing.class_numbers[rows], digests))
     order = order[~np.isin(rows[order], list(failures))]
-    return rows[order], digests[order], failures
+    rows, digests = rows[order], digests[order]
+    return without_unreadable(rows, digests, failures | _junk_under_two_labels(listing, rows, digests))
+
+
+def without_unreadable(
+    rows: Indices, digests: Hashes, failures: Failures
+) -> tuple[Indices, Hashes, Failures]:
+    """Leave out the rows that failed and their copies, which fail for the same reason."""
+    failed = np.isin(rows, list(failures))
+    twins = look_up(digests, digests[failed])
+    copies = zip(rows[twins >= 0].tolist(), rows[failed][twins[twins >= 0]].tolist(), strict=True)
+    return rows[twins < 0], digests[twins < 0], failures | {row: failures[twin] for row, twin in copies}
+
+
+def _junk_under_two_labels(listing: Listing, rows: Indices, digests: Hashes) -> Failures:
+    """One error page saved into several classes would otherwise be reported as a labelling conflict."""
+    labels = listing.class_numbers[rows]
+    conflicts = (digests[1:] == digests[:-1]) & (labels[1:] != labels[:-1]) & (labels[:-1] != UNLABELLED)
+    suspects = rows[1:][conflicts]
+    failures: Failures = {}
+    for source, own_rows, places in listing.by_source(suspects):
+        if isinstance(source, FileSource):
+            for row, file in zip(suspects[places].tolist(), source.originals(own_rows), strict=True):
+                if isinstance(reason := decode(file, (8, 8), 1), str):
+                    failures[row] = reason
+    return failures
 
 
 def read_pixels(
@@ -48,7 +74,7 @@ def read_pixels(
             images[places] = pixels[own_rows]
         return images, {}
 
-    def decode(missing: Indices) -> Iterator[tuple[int, Pixels | str]]:
+    def decode_missing(missing: Indices) -> Iterator[tuple[int, Pixels | str]]:
         pieces = list(listing.by_source(rows[missing]))
         originals = chain.from_iterable(source.originals(own_rows) for source, own_rows, _ in pieces)
         places = missing[np.concatenate([places for _, _, places in pieces])]
@@ -58,7 +84,7 @@ def read_pixels(
                 yield place, result
                 advance(1)
 
-    pack = cached_pack(origin, digests, shape, decode)
+    pack = cached_pack(origin, digests, shape, decode_missing)
     return pack.images, {int(rows[place]): reason for place, reason in pack.failures.items()}
 
 

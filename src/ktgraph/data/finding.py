@@ -29,6 +29,11 @@ def find_images(paths: Iterable[str | Path]) -> Iterator[Path]:
             yield path
 
 
+def files_under(root: Path, suffixes: tuple[str, ...], apart: str | None = None) -> list[str]:
+    """The relative paths of such files."""
+    return [folder + file for folder, files in walk(str(root), suffixes, apart) for file in files]
+
+
 def walk(
     root: str, suffixes: tuple[str, ...] = SUFFIXES, apart: str | None = None
 ) -> Iterator[tuple[str, list[str]]]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ktgraph.data.hashing import Hashes, hash_texts
 from ktgraph.data.listing import PARTS, UNLABELLED_NAMES, Listing
+from ktgraph.data.sources import FileSource
 from ktgraph.errors import InputError
 
 
@@ -15,6 +16,8 @@ def grouped(listing: Listing, group_by: str) -> Listing:
     """The listing with groups from its images' folders or from a pattern in their names."""
     if any(listing.groups):
         raise InputError("--group-by: the data has its own group column. Use one or the other.")
+    if not isinstance(listing.sources[0], FileSource):
+        raise InputError("--group-by reads file names, and this data has none. Give it a group column.")
     if group_by == "folder":
         groups = [_folder(name, label) for name, label in zip(listing.names, listing.labels, strict=True)]
         miss = "not in a sub-folder of a class"
@@ -25,6 +28,8 @@ def grouped(listing: Listing, group_by: str) -> Listing:
     alone = [name for name, group in zip(listing.names, groups, strict=True) if group is None]
     if len(alone) == len(listing):
         raise InputError(f"--group-by: {group_by!r} finds no group. Every image is {miss}, like {alone[0]}.")
+    if len(set(groups)) == 1:
+        raise InputError(f"--group-by: {group_by!r} puts every image in the one group {groups[0]!r}.")
     notes = listing.notes
     if alone:
         notes += (f"--group-by: {len(alone):,} images are {miss}, like {alone[0]}. Each is its own group.",)

@@ -2,14 +2,11 @@
 
 import functools
 import io
-import os
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice, tee
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base
 
 from ktgraph.data.pixels import Pixels, Size, as_array, as_pixels
@@ -18,14 +15,19 @@ MAX_PIXELS = 250_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "HEIF", "AVIF", "JPEG2000")
 GREY_MODES = ("1", "L", "LA", "La", "I", "F", "I;16", "I;16B", "I;16L", "I;16N")
 TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
-# Below this count, starting processes costs more than small images lose to the interpreter's lock.
-PROCESSES_FROM = 4000
-MAX_WORKERS = 16
-TASK_BYTES = 2**21
+FILE_ERROR = "unreadable file: "  # a fault of the disk or the path, which says nothing of the content
+TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 Original = str | Path | bytes | Image.Image | Pixels  # a file, its content, or an image in memory
 Shape = tuple[int, int, int]  # height, width, channels
-FileName = TypeVar("FileName", str, Path)
 
 
 def fit_image(image: Any, size: Size, channels: int) -> Pixels:
@@ -77,60 +79,9 @@ def reason_for(error: Exception) -> str:
         return TOO_LARGE
     if isinstance(error, UnidentifiedImageError):
         return "unreadable: not an image in a known format"
-    return f"unreadable: {getattr(error, 'strerror', None) or error}"
-
-
-def decode_files(
-    paths: Iterable[FileName], size: Size, channels: int
-) -> Iterator[tuple[FileName, Pixels | str]]:
-    """Each path in order, with its pixels or the reason why it is unreadable."""
-    names, files = tee(paths)
-    # Worker processes outlive a change of directory.
-    results = decode_all((os.path.abspath(file) for file in files), size, channels)  # noqa: PTH100
-    return zip(names, results, strict=True)
-
-
-def decode_all(
-    originals: Iterable[Original], size: Size, channels: int, *, count: int = 0
-) -> Iterator[Pixels | str]:
-    """Decode in parallel and in order, with a bounded amount in memory. `count` is how many will come."""
-    from joblib import Parallel, cpu_count, delayed
-
-    workers = min(cpu_count(), MAX_WORKERS)
-    many = count >= PROCESSES_FROM
-    tasks = _tasks(originals, size[0] * size[1] * channels, longest=256 if many else 8)
-    # Loky's processes never import the user's script, so it needs no __main__ guard.
-    with Parallel(workers, backend="loky" if many else "threading", batch_size=1, max_nbytes=None) as pool:
-        # In rounds, because joblib would otherwise run ahead of a slow reader without limit.
-        while round_of_tasks := list(islice(tasks, 16 * workers)):
-            yield from chain.from_iterable(
-                pool(delayed(_decode_task)(task, size, channels) for task in round_of_tasks)
-            )
-
-
-def _tasks(originals: Iterable[Original], result_bytes: int, longest: int) -> Iterator[list[Original]]:
-    task: list[Original] = []
-    weight = 0
-    for original in originals:
-        task.append(original)
-        weight += result_bytes + _bytes_held(original)
-        if len(task) == longest or weight >= TASK_BYTES:
-            yield task
-            task, weight = [], 0
-    if task:
-        yield task
-
-
-def _bytes_held(original: Original) -> int:
-    if isinstance(original, Image.Image):
-        return 4 * original.width * original.height
-    if isinstance(original, np.ndarray):
-        return original.nbytes
-    return len(original) if isinstance(original, bytes) else 0
-
-
-def _decode_task(originals: list[Original], size: Size, channels: int) -> list[Pixels | str]:
-    return [decode(original, size, channels) for original in originals]
+    if isinstance(error, OSError) and error.strerror:
+        return FILE_ERROR + error.strerror
+    return f"unreadable: {error}"
 
 
 @functools.cache
@@ -153,15 +104,23 @@ def _open(original: str | Path | bytes) -> Image.Image:
 
 
 def _shape(image: Image.Image) -> Shape:
-    on_its_side = "exif" in image.info and image.getexif().get(Base.Orientation) in (5, 6, 7, 8)
+    on_its_side = "exif" in image.info and _orientation(image) in (5, 6, 7, 8)
     height, width = image.size if on_its_side else image.size[::-1]
     return height, width, 1 if image.mode in GREY_MODES else 3
 
 
 def _upright(image: Image.Image) -> Image.Image:
     image.load()  # a PNG may keep its EXIF after the pixels, and a TIFF turns itself as it loads
-    is_turned = image.getexif().get(Base.Orientation, 1) != 1
-    return ImageOps.exif_transpose(image) if is_turned else image
+    # Not ImageOps.exif_transpose, which writes the EXIF again and fails on the odd tags of some cameras.
+    orientation = _orientation(image)
+    return image.transpose(TURNS[orientation]) if orientation in TURNS else image
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(Base.Orientation, 1))
+    except Exception:  # damaged metadata leaves the pixels usable
+        return 1
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

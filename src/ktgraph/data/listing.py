@@ -43,8 +43,8 @@ class Listing:
 
     @cached_property
     def class_numbers(self) -> Indices:
-        numbers = {None: UNLABELLED, **{name: number for number, name in enumerate(self.classes)}}
-        return np.array([numbers[label] for label in self.labels], np.int64)
+        numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.classes)}
+        return np.array([numbers.get(label, UNLABELLED) for label in self.labels], np.int64)
 
     def by_source(self, rows: Indices) -> Iterator[tuple[Source, Indices, Indices]]:
         """Each source, its own ascending rows among `rows`, and the places in `rows` that those fill."""

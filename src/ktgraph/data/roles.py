@@ -118,7 +118,8 @@ class Roles:
         wanted, val_count = self.request.labels, self.request.val
         total = int(self.labelled.sum())
         # The share is of all the labels, so that runs with different --labels validate on the same images.
-        from_hidden = min(round(total * VAL_SHARE), MAX_VAL, (total - (wanted or total)) // 2)
+        listed = int(np.sum((self.listing.class_numbers != UNLABELLED) & (self.listing.parts == TRAIN)))
+        from_hidden = min(round(listed * VAL_SHARE), MAX_VAL, (total - (wanted or total)) // 2)
         if self.val.any():
             if val_count is not None:
                 self.val = self._subset(self.val, val_count, np.bincount(self.labels[self.val]), "val")

@@ -2,8 +2,14 @@
 
 import numpy as np
 
-from ktgraph.data.decoding import as_skipped, read_digests, read_pixels, require_mostly_readable
-from ktgraph.data.hashing import Hashes, draws, hash_texts, look_up
+from ktgraph.data.decoding import (
+    as_skipped,
+    read_digests,
+    read_pixels,
+    require_mostly_readable,
+    without_unreadable,
+)
+from ktgraph.data.hashing import draws, hash_texts
 from ktgraph.data.images import Shape
 from ktgraph.data.listing import TRAIN, Listing
 from ktgraph.data.pixels import Pixels
@@ -22,32 +28,26 @@ def make_splits(
     rows, digests, failures = read_digests(listing, listed)
     require_mostly_readable(listing, listed, failures)
 
-    decoded = rows[:0]
+    decoded: Indices | None = None  # the rows that `images` holds
     while True:
         roles = Roles(listing, rows, digests, request)
         pool = np.zeros(len(listing), bool)
         pool[rows[roles.train & ~roles.labelled]] = True
         with_label = roles.labelled | roles.val | roles.test
         used = with_label | _at_most(max_unlabelled, pool, listing, request)[rows]
-        if not np.array_equal(rows[used & ~np.isin(rows, list(failures))], decoded):
+        if decoded is None or not np.array_equal(rows[used & ~np.isin(rows, list(failures))], decoded):
             images, new_failures = read_pixels(listing, rows[used], digests[used], shape, origin)
             failures |= new_failures
             decoded = rows[used & ~np.isin(rows, list(failures))]
             require_mostly_readable(listing, np.union1d(decoded, np.array(list(failures), int)), failures)
         unreadable = np.isin(rows, list(failures))
-        lost = unreadable & with_label
-        if not lost.any():
+        if not (unreadable & with_label).any():
             return _assemble(roles, used & ~unreadable, images, failures)
-        # Others take their place, so that --labels and --val still hold.
-        for row, twin in _copies(rows, digests, lost):
-            failures[row] = failures[twin]
-        kept = ~np.isin(digests, digests[lost])
-        rows, digests = rows[kept], digests[kept]
-
-
-def _copies(rows: Indices, digests: Hashes, originals: Mask) -> list[tuple[int, int]]:
-    twins = look_up(digests, digests[originals])
-    return list(zip(rows[twins >= 0].tolist(), rows[originals][twins[twins >= 0]].tolist(), strict=True))
+        # Others take their place, so that --labels and --val still hold. Only those that had a label's
+        # role leave: which of the rest are known to be unreadable depends on the size of the pool.
+        lost = {row: failures[row] for row in rows[unreadable & with_label].tolist()}
+        rows, digests, lost = without_unreadable(rows, digests, lost)
+        failures |= lost
 
 
 def _at_most(count: int | None, among: Mask, listing: Listing, request: Request) -> Mask:
@@ -72,6 +72,10 @@ def _assemble(roles: Roles, used: Mask, images: Pixels, failures: Failures) -> S
 
     numbers = np.unique(fold_of[fold_of != ALWAYS_TRAINS])
     all_labels = Fold(np.flatnonzero(labelled | val), np.flatnonzero(train | val), np.empty(0, np.int64))
+    skipped = as_skipped(roles.listing, roles.dropped | failures)
+    notes = [*roles.listing.notes, *roles.notes]
+    if skipped:
+        notes.append(f"Images skipped: {len(skipped):,}, like {skipped[0].path} ({skipped[0].reason}).")
     return Splits(
         classes=roles.listing.classes,
         images=images,
@@ -84,7 +88,7 @@ def _assemble(roles: Roles, used: Mask, images: Pixels, failures: Failures) -> S
         test=np.flatnonzero(test),
         folds=tuple(fold(fold_of == number) for number in numbers) or (fold(val),),
         all_labels=all_labels if roles.val_took_labels else None,
-        skipped=as_skipped(roles.listing, roles.dropped | failures),
+        skipped=skipped,
         names=tuple(map(roles.listing.names.__getitem__, roles.rows[used].tolist())),
-        notes=(*roles.listing.notes, *roles.notes),
+        notes=tuple(notes),
     )

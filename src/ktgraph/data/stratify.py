@@ -17,7 +17,7 @@ SLACK = 0.05
 
 
 def stratified_subset(labels: Indices, draw: Floats, count: int, class_sizes: Indices) -> Indices:
-    """The places of `count` images: negative draws, one of each class, then in proportion. Counts nest."""
+    """The places of `count` images: one a class, those with negative draws, then classes in proportion."""
     place = _totals_before(labels, draw, np.ones(len(labels)))
     order = np.lexsort((draw, (place + 0.5) / class_sizes[labels], draw >= 0, place > 0))
     return np.sort(order[:count])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ktgraph.data.finding import walk
+from ktgraph.data.finding import files_under, walk
 from ktgraph.data.listing import TRAIN, Listing
 from ktgraph.data.readers import digits, folders, hub, idx, memory, npz, parquet, table
 from ktgraph.data.splits import UNLABELLED
@@ -20,6 +20,7 @@ FILE_READERS = {
     ".npz": npz.read,
     ".parquet": parquet.read_file,
 }
+ILLUSTRATIONS = 100  # a downloaded data set may come with a few pictures beside its files
 FORMS = "a folder of class folders, of parquet or of IDX files; a CSV or npz file; digits; or hf:OWNER/NAME"
 
 
@@ -75,11 +76,10 @@ def _read(source: Any, apart: str | None, *, labelled: bool) -> Listing:
 
 def _read_folder(root: Path, apart: str | None, *, labelled: bool) -> Listing:
     images = dict(walk(str(root), apart=apart))
-    # A downloaded data set often comes with a picture or two, in a folder of their own at most.
-    if sum(folder != "" for folder in images) < 2 and sum(map(len, images.values())) < 100:
+    if sum(map(len, images.values())) < ILLUSTRATIONS:
         for reader in (parquet, idx):
-            found = walk(str(root), reader.SUFFIXES, apart)
-            if files := [folder + file for folder, names in found for file in names]:
+            files = files_under(root, reader.SUFFIXES, apart)
+            if files and (not images or any(map(parquet.split_of, files))):
                 return reader.read(root, files, labelled=labelled)
     if not images:
         raise InputError(f"the folder holds no images. Give {FORMS}.")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ktgraph.console import say
-from ktgraph.data.finding import walk
+from ktgraph.data.finding import files_under
 from ktgraph.data.listing import Listing
 from ktgraph.data.readers import parquet
 from ktgraph.errors import InputError
@@ -21,8 +21,7 @@ def read(origin: str, *, labelled: bool) -> Listing:
     say(f"Fetching the parquet files of {repository} from the Hugging Face Hub, unless they are cached.")
     for revision in (None, CONVERTED):
         root = _download(repository, folder, revision) / folder
-        found = walk(str(root), parquet.SUFFIXES) if root.is_dir() else ()
-        if files := [within + name for within, names in found for name in names]:
+        if root.is_dir() and (files := files_under(root, parquet.SUFFIXES)):
             return parquet.read(root, files, labelled=labelled)
     raise InputError("the data set has no parquet files there. Download it, and give its folder.")
 

@@ -1,7 +1,7 @@
 """Data given from Python: arrays, tensors, lists of images and torch data sets."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ class ItemSource(Source):
     """Anything with a length and an index whose items are images or (image, label)."""
 
     items: Any
+    # Kept, so that every split of a data set with random transforms is the same.
+    hashes: dict[int, bytes] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -35,7 +37,10 @@ class ItemSource(Source):
             yield original
 
     def digests(self, rows: Indices) -> tuple[Hashes, Failures]:
-        return as_hashes(hash_bytes(_content(image)) for image in self.originals(rows)), {}
+        new = rows[~np.isin(rows, list(self.hashes))]
+        for row, image in zip(new.tolist(), self.originals(new), strict=True):
+            self.hashes[row] = hash_bytes(_content(image))
+        return as_hashes(self.hashes[row] for row in rows.tolist()), {}
 
 
 def read(data: Any, *, labelled: bool = True) -> Listing:

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -29,22 +30,35 @@ def read(path: Path, *, labelled: bool) -> Listing:
     labels: list[str | None] = []
     parts: list[int] = []
     groups: list[str | None] = []
-    folder = str(path.parent)
+    folder, prefix = str(path.parent), f"{path.parent.as_posix()}/"
     for line, row in _records(text, COLUMNS[:2] if labelled else COLUMNS[:1]):
         file, label, split, group = (row.get(column, "") for column in COLUMNS)
         if not file:
             raise InputError(f"line {line} has no path. Fill it in, or remove the line.")
         split = one_of(f"line {line}, split", split.lower() or "train", [*PARTS, *UNLABELLED_NAMES])
         file = file.replace("\\", "/")
-        paths.append(os.path.join(folder, file))  # noqa: PTH118
-        names.append(composed(file.removeprefix(f"{path.parent.as_posix()}/").removeprefix("./")))
-        labels.append(composed(label) if label and split in PARTS else None)
+        paths.append(_as_on_disk(os.path.join(folder, file)))  # noqa: PTH118
+        names.append(composed(file.removeprefix(prefix).removeprefix("./")))
+        labels.append(_tidied(label) if split in PARTS else None)
         parts.append(PARTS.get(split, TRAIN))
-        groups.append(composed(group) or None)
+        groups.append(_tidied(group))
     if not paths:
         raise InputError("there are no rows below the header.")
     source = FileSource(str(path), paths)
     return Listing((source,), names, labels, np.array(parts, np.int8), groups, notes=_lookalikes(labels))
+
+
+def _tidied(cell: str) -> str | None:
+    """One spelling for text that looks the same, such as with a non-breaking space."""
+    return composed(" ".join(cell.split())) or None
+
+
+def _as_on_disk(file: str) -> str:
+    """Accented names change their spelling on the way from macOS, in the table or on the disk."""
+    if file.isascii():
+        return file
+    spellings = (file, composed(file), unicodedata.normalize("NFD", file))
+    return next(filter(os.path.exists, spellings), file)
 
 
 def _records(text: str, required: tuple[str, ...]) -> Iterator[tuple[int, dict[str, str]]]:
