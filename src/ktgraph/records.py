@@ -180,6 +180,14 @@ class Records:
         )
         self._db.executemany("INSERT INTO draws VALUES (?, ?, ?)", rows)
 
+    def finished_draws(self, round: Round) -> int:
+        """A cheap sign of whether `draws` has changed."""
+        return self._db.execute(
+            "SELECT count(*) FROM draws JOIN trials ON id = trial "
+            "WHERE draws.round = ? AND state IN ('complete', 'failed')",
+            (round.name,),
+        ).fetchone()[0]
+
     def draws(self, round: Round) -> Draws:
         """If the round drew at several lengths, the one with the most draws."""
         rows = self._db.execute(
