@@ -60,6 +60,11 @@ def test_label_subsets_nest_share_their_validation_and_hide_the_rest():
     assert (len(small.unlabelled), len(small.folds), small.all_labels) == (352, 1, None)
 
 
+def test_a_few_hidden_labels_validate_every_class():
+    splits = load_data(classes_of(2, 2, 2), labels=3).split()
+    assert per_class(splits, "labelled") == per_class(splits, "val") == [1, 1, 1]
+
+
 def test_keeping_every_label_is_the_same_as_hiding_none():
     data = load_data(classes_of(10, 10))
     assert data.with_options(labels=20).split().assignment() == data.split().assignment()

@@ -116,21 +116,28 @@ class Roles:
 
     def _divide(self) -> None:
         wanted, val_count = self.request.labels, self.request.val
-        total = int(self.labelled.sum())
-        # The share is of all the labels, so that runs with different --labels validate on the same images.
-        listed = int(np.sum((self.listing.class_numbers != UNLABELLED) & (self.listing.parts == TRAIN)))
-        from_hidden = min(round(listed * VAL_SHARE), MAX_VAL, (total - (wanted or total)) // 2)
-        if self.val.any():
-            if val_count is not None:
-                self.val = self._subset(self.val, val_count, np.bincount(self.labels[self.val]), "val")
-        elif wanted is not None and (val_count or from_hidden) >= len(self.listing.classes):
-            self._hold_out(self._groups(self._holdout_pins()).holdout_count(val_count or from_hidden))
+        if self.val.any() and val_count is not None:
+            self.val = self._subset(self.val, val_count, np.bincount(self.labels[self.val]), "val")
         if wanted is not None:
-            if (left := int(self.labelled.sum())) < wanted:
-                raise InputError(f"--labels: whole groups go to validation, which leaves only {left:,}.")
+            if not self.val.any():
+                self._validate_on_hidden(wanted)
             self.labelled = self._subset(self.labelled, wanted, self.class_sizes, "labelled")
         if not self.val.any() and self.request.validate:
             self._validate_on_labels()
+
+    def _validate_on_hidden(self, kept: int) -> None:
+        """Take validation from the images whose labels will be hidden, if there are enough."""
+        total = int(self.labelled.sum())
+        # The share is of all the labels, so that runs with different --labels validate on the same images.
+        listed = int(np.sum((self.listing.class_numbers != UNLABELLED) & (self.listing.parts == TRAIN)))
+        default = min(round(listed * VAL_SHARE), MAX_VAL, (total - kept) // 2)
+        count = self.request.val or max(default, len(self.listing.classes))
+        chosen = self._groups(self._holdout_pins()).holdout_count(count)
+        left = total - int(chosen.sum())
+        if left >= kept:
+            self._hold_out(chosen)
+        elif self.request.val is not None:
+            raise InputError(f"--labels: whole groups go to --val, which leaves {left:,} of the {kept:,}.")
 
     def _validate_on_labels(self) -> None:
         groups = self._groups(self._holdout_pins())
