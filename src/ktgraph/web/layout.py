@@ -34,21 +34,20 @@ class Layout(NamedTuple):
 
 
 def lay_out(names: Sequence[str], arrows: Sequence[tuple[str, str]]) -> Layout:
-    """Nodes go on a ring, the first at its right. Label nodes and self-loops point out of the ring."""
+    """Nodes go on a ring, the first at its top or right. Label nodes and self-loops point out of the ring."""
     count = len(names)
-    side = 290 if len(arrows) > 2 * count + 2 or count == 2 else 240
+    between = sum(source not in (LABEL, receiver) for source, receiver in arrows)
+    side = 290 if between >= count or count == 2 else 250
     ring = side / 2 / math.sin(math.pi / count) if count > 1 else 0
-    outward = {name: cmath.rect(1, -2 * math.pi * place / count) for place, name in enumerate(names)}
+    first = -1j if count > 2 else 1
+    outward = {name: first * cmath.rect(1, -math.tau * place / count) for place, name in enumerate(names)}
     nodes = {name: ring * direction for name, direction in outward.items()}
     labels = {}
     loops = {}
     for name, direction in outward.items():
-        turn = cmath.rect(1, math.radians(48)) if (name, name) in arrows else 1
-        upward, downward = sorted((direction * turn, direction / turn), key=lambda way: way.imag)
+        way, loops[name] = _free_sides(direction, count)
         if (LABEL, name) in arrows:
-            way = -1 if count == 1 else -1j if count == 2 else upward
-            labels[name] = Box(nodes[name] + way * (RADIUS + 85 + 75 * abs(way.real) ** 3), LABEL_SIZE)
-        loops[name] = direction if count == 1 else 1j if count == 2 else downward
+            labels[name] = Box(nodes[name] + way * (RADIUS + 88 + 95 * abs(way.real) ** 3), LABEL_SIZE)
 
     curves = []
     seen: Counter[tuple[str, str]] = Counter()
@@ -62,7 +61,7 @@ def lay_out(names: Sequence[str], arrows: Sequence[tuple[str, str]]) -> Layout:
             arc = _arc(box.centre, nodes[receiver], 50 * repeat)
             curves.append(_trimmed([p for p in arc if box.gap(Box(p, 0)) > -4], nodes.values()))
         else:
-            bend = (26 if count > 3 else 44) * ((receiver, source) in arrows) + 64 * repeat
+            bend = {2: 44, 3: 62}.get(count, 30) * ((receiver, source) in arrows) + 64 * repeat
             curves.append(_trimmed(_arc(nodes[source], nodes[receiver], bend), nodes.values()))
     return Layout(nodes, labels, curves)
 
@@ -71,13 +70,18 @@ def place_captions(layout: Layout, sizes: Sequence[complex]) -> list[Box]:
     """Put each caption on its curve, where it is clearest of the other curves and captions."""
     taken = [Box(centre, RADIUS * (1.7 + 1.7j)) for centre in layout.nodes.values()]
     taken += layout.labels.values()
+    taken += (Box(curve[-1], 16 + 16j) for curve in layout.curves)
     placed = []
     for curve, size in zip(layout.curves, sizes, strict=True):
         others = [Box(point, 0) for other in layout.curves if other is not curve for point in other]
         middle = len(curve) // 2
         spots = sorted(range(len(curve) // 5, len(curve) * 4 // 5), key=lambda spot: abs(spot - middle))
         best, clearest = Box(curve[middle], size), -math.inf
-        for box in (Box(curve[spot], size) for spot in spots):
+        # A loop is too small to hold a long caption, which then hangs from its far side.
+        away = curve[middle] - (curve[0] + curve[-1]) / 2
+        is_loop = abs(away) > abs(curve[0] - curve[-1]) / 2
+        shift = away.real / abs(away) * max(0, size.real / 2 - 14) if is_loop else 0
+        for box in (Box(curve[spot] + shift, size) for spot in spots):
             clear = min(3 * min(map(box.gap, taken)), min(map(box.gap, others), default=math.inf))
             if clear > clearest:
                 best, clearest = box, clear
@@ -86,6 +90,19 @@ def place_captions(layout: Layout, sizes: Sequence[complex]) -> list[Box]:
         placed.append(best)
         taken.append(best)
     return placed
+
+
+def _free_sides(outward: complex, count: int) -> tuple[complex, complex]:
+    """The directions of a node's label and of its self-loop. Upright ones keep the drawing narrow."""
+    if count == 1 or abs(outward.real) < 0.1:
+        return -1, 1
+    if count == 2:
+        return -1j, 1j
+    side = math.copysign(1, outward.real)
+    if count == 3:
+        return cmath.rect(1, -math.pi / 2 + 0.3 * side), 1j
+    turn = cmath.rect(1, 0.85 * side)
+    return outward / turn, outward * turn
 
 
 def _arc(start: complex, end: complex, bend: float) -> list[complex]:
@@ -97,7 +114,7 @@ def _arc(start: complex, end: complex, bend: float) -> list[complex]:
 def _loop(centre: complex, direction: complex, repeat: int) -> list[complex]:
     size = 30 + 16 * repeat
     middle = centre + direction * (RADIUS + size * 0.62)
-    circle = [middle - direction * cmath.rect(size, 2 * math.pi * step / STEPS) for step in range(STEPS + 1)]
+    circle = [middle - direction * cmath.rect(size, math.tau * step / STEPS) for step in range(STEPS + 1)]
     return _trimmed(circle, [centre])
 
 

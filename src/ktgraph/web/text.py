@@ -1,6 +1,29 @@
 """Users' text and numbers, made fit to show."""
 
+from collections.abc import Iterable
+
 
 def printable(text: str) -> str:
     """Without the control characters that would drive a terminal or break an XML file."""
-    return "".join(character if character.isprintable() else "�" for character in text)
+    return "".join(character if character.isprintable() or character == "\n" else "�" for character in text)
+
+
+def count(number: int | None) -> str:
+    if number is None:
+        return "–"
+    digits = str(number)  # a large space's size does not fit in a float
+    return f"{number:,}" if len(digits) < 10 else f"{digits[0]}.{digits[1]}e{len(digits) - 1}"
+
+
+def duration(seconds: float) -> str:
+    """Rounded, and written as `--budget` takes it."""
+    if seconds < 120:
+        return f"{seconds:.0f}s"
+    return f"{seconds / 60:.0f}m" if seconds < 7200 else f"{seconds / 3600:.1f}h".replace(".0h", "h")
+
+
+def ranks(keys: Iterable[str], leaders: Iterable[str]) -> str:
+    """Some of the leaders by their places on the leaderboard: `leaders #1, #3`. Empty if there are none."""
+    chosen = set(keys)
+    places = [f"#{place}" for place, key in enumerate(leaders, 1) if key in chosen]
+    return f"{'leader' if len(places) == 1 else 'leaders'} {', '.join(places)}" if places else ""

@@ -1,0 +1,142 @@
+"""The analysis of a whole study: every round's EDF, and the current round's effects and suggestions."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ktgraph.analysis.edf import Edf, edf
+from ktgraph.analysis.effects import Effect, effects
+from ktgraph.analysis.suggestions import CONFIDENCE, MIN_TRIALS, Suggestion, suggest
+from ktgraph.graph import Graph
+from ktgraph.records import Draws, Round
+
+LEADERS = 5  # how many of the best graphs a restriction is checked against
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A round's draws, with what follows from them alone. The page keeps it until there are more."""
+
+    draws: Draws
+
+    @property
+    def n(self) -> int:
+        return len(self.draws.errors)
+
+    @cached_property
+    def trials(self) -> int:
+        return len(np.unique(self.draws.trials))
+
+    @cached_property
+    def median_error(self) -> float | None:
+        return float(np.median(self.draws.errors)) if self.n else None
+
+    @cached_property
+    def edf(self) -> Edf:
+        return edf(self.draws.errors)
+
+    @cached_property
+    def effects(self) -> list[Effect]:
+        return effects(self.draws)
+
+    @cached_property
+    def suggestions(self) -> list[Suggestion]:
+        return suggest(self.draws)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    rounds: list[tuple[Round, Sample]]  # those in force, the current one last
+    suggestions: list[Suggestion]
+    leaders: dict[str, Graph]
+    undone: list[str]
+    folder: str
+
+    @property
+    def round(self) -> Round:
+        return self.rounds[-1][0]
+
+    @property
+    def sample(self) -> Sample:
+        return self.rounds[-1][1]
+
+    @property
+    def effects(self) -> list[Effect]:
+        return self.sample.effects
+
+    @property
+    def advice(self) -> str | None:
+        """Why nothing is suggested, if nothing is."""
+        name, trials = self.round.name, self.sample.trials
+        if self.suggestions:
+            return None
+        if not self.effects:
+            return f"Round {name} has no choice left to make."
+        if trials < MIN_TRIALS:
+            return (
+                f"Too few uniform draws for a suggestion: round {name} has {self.sample.n:,}, "
+                f"of {trials} distinct graphs, and {MIN_TRIALS} graphs are needed."
+            )
+        return (
+            f"No clear signal in the {self.sample.n:,} uniform draws of round {name}: "
+            f"no restriction raises the share of low-error graphs with {CONFIDENCE:.1%} confidence."
+        )
+
+    @property
+    def more_draws(self) -> str | None:
+        """The command that adds draws to the current round, if a lack of them may be the trouble."""
+        if self.suggestions or not self.effects:
+            return None
+        search = f"ktgraph search --out {self.folder}"
+        if not self.round.seconds and not self.sample.n:
+            return search
+        # A limit that is already set would stop the search first, so each one is raised.
+        limits = [f"--trials {max(2 * self.round.trials, 100)}"] if self.round.trials else []
+        if self.round.budget or not limits:
+            limits.append(f"--budget {max(2 * (self.round.budget or self.round.seconds), 60):.0f}s")
+        return " ".join([search, *limits, *([] if self.sample.n else ["--strategy random"])])
+
+    @property
+    def caveat(self) -> str | None:
+        lengths = {round.name: sample.draws.steps for round, sample in self.rounds if sample.n}
+        if len(set(lengths.values())) < 2:
+            return None
+        listed = ", ".join(f"{name}: {steps:,}" for name, steps in lengths.items())
+        return (
+            f"The rounds drew at different lengths ({listed} steps). "
+            "Longer runs have lower errors in any space, so compare only curves of one length."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "round": self.round.name,
+            "rounds": [
+                {
+                    "name": round.name,
+                    "n": sample.n,
+                    "edf": [list(corner) for corner in sample.edf],
+                    "steps": sample.draws.steps,
+                    "keep": list(round.keep),
+                    "graphs": sample.trials,
+                    "combinations": round.space.combinations,
+                    "median_error": sample.median_error,
+                }
+                for round, sample in self.rounds
+            ],
+            "undone": self.undone,
+            "effects": [
+                {
+                    **vars(effect),
+                    "values": [{**vars(v), "edf": [list(corner) for corner in v.edf]} for v in effect.values],
+                }
+                for effect in self.effects
+            ],
+            "suggestions": [asdict(suggestion) for suggestion in self.suggestions],
+            "advice": self.advice,
+            "more_draws": self.more_draws,
+            "caveat": self.caveat,
+        }
