@@ -51,10 +51,24 @@ def mutual_learning(aux: str | None = None) -> Graph:
     return graph.with_edge(TARGET, "peer", loss="kl", view="labelled")
 
 
+def noisy_student(aux: str | None = None) -> Graph:
+    """A pretrained, frozen teacher labels the pool for a student that sees strong views (Xie et al., 2020)."""
+    return supervised().with_node("teacher", aux).with_edge("teacher", TARGET, loss="kl", view="strong")
+
+
 Method = Callable[[str | None], Graph]
 METHODS: dict[str, Method] = {
     method.__name__.replace("_", "-"): method
-    for method in (supervised, fixmatch, pi_model, pseudo_label, mean_teacher, distillation, mutual_learning)
+    for method in (
+        supervised,
+        fixmatch,
+        pi_model,
+        pseudo_label,
+        mean_teacher,
+        distillation,
+        mutual_learning,
+        noisy_student,
+    )
 }
 REFERENCE = "supervised"  # what every result is set beside
 

@@ -1,0 +1,96 @@
+"""A user's own models, gates, losses and methods. They are stored by name, with a hash of their source."""
+
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ktgraph.errors import InputError
+from ktgraph.gates import GATES
+from ktgraph.losses import LOSSES
+from ktgraph.methods import EMA, METHODS
+from ktgraph.models import MODELS, SCRATCH_LR, Model
+from ktgraph.storage import digest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+REGISTRIES: dict[str, dict[str, Any]] = {"model": MODELS, "gate": GATES, "loss": LOSSES, "method": METHODS}
+_hashes: dict[tuple[str, str], str] = {}
+_loading: list[str] = []  # the text of the plugin file that is being run
+
+
+def register_model(factory: Function, name: str | None = None, *, lr: float = SCRATCH_LR) -> Function:
+    """Name a `factory(channels, classes)` that returns an `nn.Module` from N×C×H×W images to logits."""
+    takes = [p for p in inspect.signature(factory).parameters.values() if p.kind != p.KEYWORD_ONLY]
+    only_classes = len(takes) == 1 and takes[0].kind != takes[0].VAR_POSITIONAL
+    build = (lambda channels, classes: factory(classes)) if only_classes else factory
+    _register("model", name or name_of(factory), Model(build, lr, origin=factory), factory)
+    return factory
+
+
+def register_gate(gate: Function) -> Function:
+    """Name a `gate(signal)` that returns one value for each example, or one for all."""
+    _register("gate", name_of(gate), gate, gate)
+    return gate
+
+
+def register_loss(loss: Function) -> Function:
+    """Name a `loss(source, receiver, temperature)` of log-probabilities, with one value for each example."""
+    _register("loss", name_of(loss), loss, loss)
+    return loss
+
+
+def register_method(method: Function) -> Function:
+    """Name a `method(aux)` that returns a graph. Searches run it with the known methods."""
+    _register("method", name_of(method).replace("_", "-"), method, method)
+    return method
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    name = getattr(function, "__name__", "")
+    return name if name.isidentifier() else f"custom_{_source_hash(function)[:6]}"
+
+
+def is_plugin(kind: str, name: str) -> bool:
+    return (kind, name) in _hashes
+
+
+def source_hash(kind: str, name: str) -> str | None:
+    return _hashes.get((kind, name))
+
+
+def source_hashes() -> dict[str, str]:
+    return {f"{kind} {name!r}": value for (kind, name), value in _hashes.items()}
+
+
+def load_plugins(paths: Iterable[str | Path]) -> None:
+    for path in map(Path, paths):
+        name = f"ktgraph_plugin_{digest(str(path.resolve()))}"
+        spec = importlib.util.spec_from_file_location(name, path)
+        if not (path.is_file() and spec and spec.loader):
+            raise InputError(f"--plugin: {path} is not a Python file.")
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        _loading.append(path.read_bytes().hex())
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except Exception as error:
+            raise InputError(f"--plugin: {path} failed with {type(error).__name__}: {error}") from error
+        finally:
+            _loading.pop()
+
+
+def _register(kind: str, name: str, entry: Any, function: Callable[..., Any]) -> None:
+    if (name in REGISTRIES[kind] and not is_plugin(kind, name)) or name == EMA:
+        raise InputError(f"{name!r} is a built-in {kind}. Give yours another name.")
+    REGISTRIES[kind][name] = entry
+    _hashes[kind, name] = _source_hash(function)
+
+
+def _source_hash(function: Callable[..., Any]) -> str:
+    if _loading:
+        return digest(_loading[-1])
+    try:
+        return digest(inspect.getsource(function))
+    except (OSError, TypeError):  # typed at a prompt, or not a plain function
+        return digest(getattr(function, "__qualname__", type(function).__qualname__))

@@ -1,0 +1,115 @@
+"""Weak and strong augmentation of whole batches, on any device, from one row of draws for each image."""
+
+import math
+from collections.abc import Collection
+from functools import cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ktgraph.training.hardware import to_device
+from ktgraph.training.operations import GREY, OPERATIONS, identity, resample, signed, to_bytes
+
+# What each column of the draws decides.
+SHIFT, FLIP, WARP, NOISE, OPERATION, STRENGTH, CUTOUT = (
+    slice(0, 2),
+    2,
+    slice(3, 8),
+    8,
+    (9, 10),
+    (11, 12),
+    slice(13, 16),
+)
+COLUMNS = 16
+NOISE_STARTS = 1 << 16
+
+
+def augment(images: Tensor, draws: NDArray[np.float32], names: Collection[str], *, strong: bool) -> Tensor:
+    """`images` are uint8 N×H×W×C. The draws come from the host, so nothing is read back from the device."""
+    drawn = to_device(draws, images.device)
+    if "shift" in names or "flip" in names:
+        images = _shift_and_flip(images, drawn, "shift" in names, "flip" in names)
+    if "warp" in names or "noise" in names:
+        images = _warp_and_noise(images, drawn, names, scale=1.5 if strong else 1.0)
+    if strong:
+        images = _randaugment(images, draws, drawn, names)
+        if "cutout" in names:
+            images = _cutout(images, drawn[:, CUTOUT], fill=None if "warp" in names else GREY)
+    return images
+
+
+def _shift_and_flip(images: Tensor, drawn: Tensor, shift: bool, flip: bool) -> Tensor:
+    count, height, width, channels = images.shape
+
+    def reflected(side: int, draw: Tensor) -> Tensor:
+        reach = side // 8 if shift else 0
+        moved = torch.arange(side, device=images.device) + ((draw * (2 * reach + 1)).long() - reach)[:, None]
+        return side - 1 - (side - 1 - moved.abs()).abs()
+
+    rows, columns = map(reflected, (height, width), drawn[:, SHIFT].T)
+    if flip:
+        columns = columns.where(drawn[:, FLIP, None] < 0.5, columns.flip(1))
+    rows += torch.arange(count, device=images.device)[:, None] * height
+    lines = images.reshape(count * height, -1).index_select(0, rows.flatten()).view(count, height, -1)
+    places = (columns[:, :, None] * channels + torch.arange(channels, device=images.device)).view(
+        count, 1, -1
+    )
+    return lines.gather(2, places.expand(lines.shape)).view(images.shape)
+
+
+def _warp_and_noise(images: Tensor, drawn: Tensor, names: Collection[str], scale: float) -> Tensor:
+    x = images.float()
+    if "warp" in names:
+        angle, zoom, shear, across, down = signed(drawn[:, WARP], scale).T
+        move = (0.07 * across, 0.07 * down)
+        x = resample(
+            x,
+            angle=math.radians(12) * angle,
+            zoom=1 + 0.1 * zoom,
+            shear=(0.1 * shear, 0.0),
+            move=move,
+            smooth=True,
+        )
+    if "noise" in names:
+        windows = _noise(x[0].numel(), x.device)
+        x = x.add(windows[(drawn[:, NOISE] * NOISE_STARTS).long()].view(x.shape), alpha=20 * scale)
+    return to_bytes(x).contiguous()
+
+
+@cache
+def _noise(values: int, device: torch.device) -> Tensor:
+    """Overlapping windows on one fixed stretch of Gaussian noise: a look-up is far cheaper than fresh draws."""
+    stretch = np.random.RandomState(0).standard_normal(NOISE_STARTS + values).astype(np.float32)
+    return to_device(stretch, device).unfold(0, values, 1)
+
+
+def _randaugment(images: Tensor, draws: NDArray[np.float32], drawn: Tensor, names: Collection[str]) -> Tensor:
+    operations = [identity, *(each for name in OPERATIONS if name in names for each in OPERATIONS[name])]
+    if len(operations) == 1:
+        return images
+    images = images.clone()
+    for which, strength in zip(OPERATION, STRENGTH, strict=True):
+        chosen = (draws[:, which] * len(operations)).astype(np.int64)
+        counts = np.bincount(chosen, minlength=len(operations)).tolist()
+        takers = to_device(chosen.argsort(kind="stable"), images.device).split(counts)
+        for operation, rows in zip(operations[1:], takers[1:], strict=True):
+            if len(rows):
+                changed = operation(images.index_select(0, rows), drawn[:, strength][rows])
+                images.index_copy_(0, rows, changed.contiguous())
+    return images
+
+
+def _cutout(images: Tensor, drawn: Tensor, fill: int | None) -> Tensor:
+    """With no `fill`, an image's corner stands for its background, as grey would be ink in a digit."""
+    _, height, width, channels = images.shape
+    size, down, across = drawn.T[:, :, None]
+
+    def covered(side: int, centre: Tensor) -> Tensor:
+        distance = torch.arange(side, device=images.device) + 0.5 - centre * side
+        return (distance.abs() < size * side / 4).to(torch.uint8)
+
+    rows, columns = covered(height, down) * 255, covered(width, across).repeat_interleave(channels, 1) * 255
+    mask = (rows[:, :, None] & columns[:, None, :]).view(images.shape)
+    return (images & ~mask) | (mask & (images[:, :1, :1] if fill is None else fill))

@@ -1,0 +1,58 @@
+"""A bank is one module that stands for one node, or for several equal small nodes stacked together."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ktgraph.models import Model
+from ktgraph.training.plan import PlannedNode
+
+State = dict[str, Tensor]
+MOMENTUM = "momentum:"
+
+
+class Bank:
+    def __init__(
+        self, nodes: Sequence[PlannedNode], source_only: tuple[str, ...], model: Model, module: nn.Module
+    ) -> None:
+        self.nodes, self.source_only, self.model, self.module = nodes, source_only, model, module
+        self.receives = nodes[0].receives
+        self.is_trained = nodes[0].kind == "trained"
+        module.train(self.is_trained)
+        if not self.is_trained:
+            module.requires_grad_(False)
+        learning = {name: value for name, value in module.named_parameters() if value.requires_grad}
+        self.parameters = list(learning.values())
+        self.momenta = [torch.zeros_like(value) for value in self.parameters]
+        self.weights: State = module.state_dict()
+        self._all = self.weights | {
+            MOMENTUM + name: m for name, m in zip(learning, self.momenta, strict=True)
+        }
+        self._statistics = list(module.buffers()) if self.is_trained else []
+        self._kept_statistics = [torch.empty_like(value) for value in self._statistics]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Logits, as nodes × examples × classes."""
+        return self.module(x).unflatten(1, (len(self.nodes), -1)).transpose(0, 1)
+
+    @torch.no_grad()
+    def teach(self, x: Tensor) -> Tensor:
+        """A pass that leaves no trace, so that a node does not depend on who learns from it."""
+        if not self._statistics:
+            return self(x)
+        torch._foreach_copy_(self._kept_statistics, self._statistics)
+        logits = self(x)
+        torch._foreach_copy_(self._statistics, self._kept_statistics)
+        return logits
+
+    def state(self, position: int, *, momentum: bool = True) -> State:
+        """Live views of one node's tensors."""
+        tensors = self._all if momentum else self.weights
+        if len(self.nodes) == 1:
+            return dict(tensors)
+        return {name: value.chunk(len(self.nodes))[position] for name, value in tensors.items()}
+
+    def load(self, position: int, weights: Mapping[str, Tensor]) -> None:
+        for name, value in self.state(position, momentum=False).items():
+            value.copy_(weights[name])

@@ -1,0 +1,54 @@
+"""When to save, and when to stop. Work asks between steps, so its state is never half updated."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class OutOfTime(Exception):
+    """The deadline came. The work so far has been saved."""
+
+
+class Clock:
+    def __init__(self, checkpoint_every: float, on_tick: Callable[[], None] = lambda: None) -> None:
+        self.deadline = math.inf  # on time.monotonic()
+        self.on_tick = on_tick
+        self._every = checkpoint_every
+        self._saved_at = time.monotonic()
+        self._interrupted = False
+
+    def tick(self, save: Callable[[], None] = lambda: None) -> None:
+        now = time.monotonic()
+        if self._interrupted or now >= self.deadline or now - self._saved_at >= self._every:
+            save()
+            self._saved_at = time.monotonic()
+        if self._interrupted:
+            raise KeyboardInterrupt
+        if now >= self.deadline:
+            raise OutOfTime
+        self.on_tick()
+
+    @contextmanager
+    def holding_interrupts(self) -> Iterator[None]:
+        """Ctrl-C and SIGTERM wait for the next tick. A second one does not wait."""
+
+        def hold(*_: object) -> None:
+            if self._interrupted:
+                raise KeyboardInterrupt
+            self._interrupted = True
+
+        self._saved_at = time.monotonic()
+        signals = (
+            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        )
+        before = {number: signal.signal(number, hold) for number in signals}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+        if self._interrupted:
+            raise KeyboardInterrupt

@@ -1,0 +1,70 @@
+"""Several graphs trained as one merged graph, on one fold. One graph is a cohort of one."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ktgraph import plugins
+from ktgraph.settings import Settings
+from ktgraph.training.bank import Bank, State
+from ktgraph.training.capture import CudaRecorder, Replayed
+from ktgraph.training.history import History
+from ktgraph.training.plan import Plan, merge, target_key
+from ktgraph.training.schedule import schedule
+from ktgraph.training.scoring import classify
+from ktgraph.training.step import Batch, Step
+from ktgraph.training.views import FoldData, Views
+
+
+class Cohort:
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        banks: Sequence[Bank],
+        data: FoldData,
+        settings: Settings,
+        seed: int,
+        steps: int,
+        points: int,
+    ) -> None:
+        self.plans, self.data, self.step = plans, data, 0
+        self._settings = settings
+        self._places = {node.key: (bank, place) for bank in banks for place, node in enumerate(bank.nodes)}
+        edges = merge(plans).edges
+        self._step = Step(banks, edges, settings, len(data.splits.classes), seed)
+        needs = {(name, bank.model.reads) for bank in banks for name in (*bank.receives, *bank.source_only)}
+        self._views = Views(data, settings, seed, sorted(needs))
+        self._schedule = schedule(steps).to(data.device)
+        self.history = History(self._step.objective.edges, self._step.totals, plans, steps, points)
+
+        self._run: Callable[[Batch], None] = self._step
+        own_code = any(plugins.is_plugin("gate", e.gate) or plugins.is_plugin("loss", e.loss) for e in edges)
+        if data.device.type == "cuda" and all(bank.model.plain for bank in banks) and not own_code:
+            self._run = Replayed(self._step, CudaRecorder(data.device))
+
+    def advance(self, stop: int) -> None:
+        """Take one step of a stretch that ends at `stop`."""
+        self._step.lanes.step = self.step
+        self._run(Batch(*self._views.at(self.step, stop), self._schedule[self.step]))
+        self.step += 1
+
+    def predict(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Each target's class for each image, as graphs × images; −1 where its output is not finite."""
+        places = [self._places[target_key(plan)] for plan in self.plans]
+        banks = dict.fromkeys(bank for bank, _ in places)
+        classes = {bank: classify(bank, self.data, rows, self._settings.precision) for bank in banks}
+        return np.stack([classes[bank][place] for bank, place in places])
+
+    def target_weights(self, plan: Plan) -> State:
+        bank, place = self._places[target_key(plan)]
+        return bank.state(place, momentum=False)
+
+    def state(self, plan: Plan) -> State:
+        """Live views of all that one graph needs to go on, in this cohort or in another."""
+        state = self.history.state(plan)
+        for key, node in plan.nodes.items():
+            if node.kind in ("trained", "ema"):
+                bank, place = self._places[key]
+                state |= {f"{key}/{name}": value for name, value in bank.state(place).items()}
+        return state

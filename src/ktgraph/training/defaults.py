@@ -1,0 +1,163 @@
+"""Settings that suit the data and the machine, for whatever the user left unsaid."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import psutil
+
+from ktgraph.augmentations import choose_augmentations
+from ktgraph.data import Dataset
+from ktgraph.graph import RUN_PREFIX
+from ktgraph.methods import EMA
+from ktgraph.models import TIMM_PREFIX, find_model
+from ktgraph.settings import METRICS, NO_BACKBONE, Settings
+from ktgraph.storage import cache_folder
+from ktgraph.training.hardware import choose_device, has_fast_bf16
+from ktgraph.training.published import load_backbone, native_side
+from ktgraph.training.run import Run
+from ktgraph.training.workshop import Workshop
+
+PHOTO_SIDE = 64  # larger images are photos, and get a backbone
+DEFAULT_BACKBONE = "vit_small_patch16_224.augreg_in21k"
+BACKBONE_SIDE = 192
+PUBLISHED_SIDE = 128  # for a timm model that is trained on photos with no backbone beside it
+DEFAULT_HEAD = "linear"
+FEWEST_DRAWS, MOST_DRAWS = 3, 8
+FEWEST_UNLABELLED = 100
+DECODED_PER_SECOND = 6e7  # pixels of the originals, on one core
+BF16_WORK = 1e6  # for smaller models, converting costs more than it saves
+
+
+def resolve(given: Mapping[str, Any], data: Dataset, models: Sequence[str] = ()) -> Workshop:
+    """`models` are those that the graph or the space names itself. The length and the pool are fitted later."""
+    named = [*([given["model"]] if "model" in given else []), *given.get("aux_models", ()), *models]
+    teachers = [name.removeprefix(RUN_PREFIX) for name in named if name.startswith(RUN_PREFIX)]
+    networks = [name for name in named if name != EMA and not name.startswith(RUN_PREFIX)]
+    given = {**_teachers_backbone(teachers, given), **given}
+    is_photos = max(data.native_size) > PHOTO_SIDE
+    has_heads = any(find_model(name).reads != "pixels" for name in networks)
+    all_named = "model" in given and "aux_models" in given
+    if all_named and not (has_heads or teachers):
+        backbone = NO_BACKBONE  # no node would read its features
+    else:
+        backbone = given.get("backbone", DEFAULT_BACKBONE if is_photos or has_heads else NO_BACKBONE)
+
+    model = given.get("model", DEFAULT_HEAD if backbone != NO_BACKBONE else _from_scratch(data))
+    side, decoded_size = _sizes(given, data, backbone, model)
+    device = choose_device(given.get("device"))
+    fastest = given.get("precision", "bf16" if has_fast_bf16(device) else "fp32")
+    augmentations = choose_augmentations(
+        data.channels, max(decoded_size), given.get("flip"), given.get("no_augment", ())
+    )
+    large = max(decoded_size) > PHOTO_SIDE and find_model(model).reads == "pixels" and device == "cpu"
+    settings = Settings(
+        model=model,
+        aux_models=given.get("aux_models", ()),
+        backbone=backbone,
+        image_size=side,
+        decoded_size=decoded_size,
+        flip="flip" in augmentations,
+        no_augment=given.get("no_augment", ()),
+        augmentations=augmentations,
+        pool_size=given.get("pool_size"),
+        draws=given.get("draws", FEWEST_DRAWS),
+        metric=given.get("metric", METRICS[0]),
+        steps=given.get("steps", 1),
+        batch_size=given.get("batch_size", 16 if large else 64),
+        pool_ratio=given.get("pool_ratio", 2),
+        lr=given.get("lr", find_model(model).lr),
+        weight_decay=given.get("weight_decay", 5e-4),
+        seed=given.get("seed", 0),
+        precision=fastest,
+        backbone_precision=fastest,
+        device=device,
+        checkpoint_every=given.get("checkpoint_every", 60.0),
+    )
+    workshop = open_workshop(settings, data, teachers)
+    for name in networks:
+        workshop.profile(name)
+    if "precision" not in given and device == "cpu" and workshop.profile(model).work < BF16_WORK:
+        workshop.settings = replace(settings, precision="fp32")
+    return workshop
+
+
+def open_workshop(settings: Settings, data: Dataset, teachers: Sequence[str]) -> Workshop:
+    backbone = (
+        None if settings.backbone == NO_BACKBONE else load_backbone(settings.backbone, settings.image_size)
+    )
+    workshop = Workshop(settings, data.classes, data.channels, backbone)
+    for folder in teachers:
+        workshop.add_teacher(folder)
+    return workshop
+
+
+def full_length(workshop: Workshop, data: Dataset) -> int:
+    """The steps that a run takes when time is no object."""
+    settings = workshop.settings
+    batches = data.counts["labelled"] / settings.batch_size
+    if workshop.model(settings.model).reads != "pixels":
+        return rounded(min(max(400, 20 * batches), 4000))
+    if settings.model.startswith(TIMM_PREFIX) and settings.lr_of(workshop.model(settings.model)) < 0.1:
+        return rounded(max(1000, 20 * batches))
+    if settings.model == "tiny":
+        return rounded(min(max(100 * max(settings.decoded_size), 20 * batches), 20_000))
+    return rounded(max(20_000, 200 * batches))
+
+
+def fit_pool(workshop: Workshop, data: Dataset, given: Mapping[str, Any], seconds: float) -> None:
+    """Choose how many unlabelled images and cached views fit `seconds` of preparation, the memory and the disk."""
+    settings, counts = workshop.settings, data.counts
+    decoding = data.native_size[0] * data.native_size[1] / DECODED_PER_SECOND / (psutil.cpu_count() or 1)
+    pixels = settings.decoded_size[0] * settings.decoded_size[1] * data.channels
+    view = 2 * workshop.backbone_profile.outputs if workshop.backbone else 0
+    each_pass = workshop.feature_seconds(1) if workshop.backbone else 0.0
+    disk, memory = shutil.disk_usage(cache_folder("images")).free / 2, psutil.virtual_memory().total / 4
+
+    def room(draws: int) -> int:
+        scored = (counts["val"] + counts["test"]) * (decoding + each_pass)
+        by_time = (seconds - scored) / (decoding + draws * each_pass)
+        return (
+            int(min(by_time, disk / (pixels + draws * view), memory / max(draws * view, 1)))
+            - counts["labelled"]
+        )
+
+    wanted = min(counts["unlabelled"], given.get("pool_size", counts["unlabelled"]))
+    fitting = (
+        draws for draws in range(MOST_DRAWS, FEWEST_DRAWS, -1) if workshop.backbone and room(draws) >= wanted
+    )
+    draws = given.get("draws", next(fitting, FEWEST_DRAWS))
+    most = max(room(draws), FEWEST_UNLABELLED)
+    pool_size = given.get("pool_size", None if most >= wanted else rounded(most))
+    workshop.settings = replace(settings, draws=draws, pool_size=pool_size)
+
+
+def rounded(count: float) -> int:
+    """Down, to two significant digits."""
+    unit = 10 ** max(0, len(str(int(count))) - 2)
+    return int(count) // unit * unit
+
+
+def _from_scratch(data: Dataset) -> str:
+    return "tiny" if max(data.native_size) < 24 else "resnet32"
+
+
+def _teachers_backbone(teachers: Sequence[str], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A teacher that is a head brings its backbone, so that it reads cached features instead of pixels."""
+    for run in map(Run, teachers):
+        if run.manifest["classifier"]["backbone"] and "backbone" not in given:
+            return {name: run.manifest["settings"][name] for name in ("backbone", "image_size")}
+    return {}
+
+
+def _sizes(given: Mapping[str, Any], data: Dataset, backbone: str, model: str) -> tuple[int, tuple[int, int]]:
+    """The side that `--image-size` stands for, and the size that images are decoded to."""
+    if backbone != NO_BACKBONE:
+        side = given.get("image_size") or native_side(backbone, BACKBONE_SIDE)
+        return side, data.native_size if max(data.native_size) <= min(side, PHOTO_SIDE) else (side, side)
+    if "image_size" in given:
+        return given["image_size"], (given["image_size"], given["image_size"])
+    if model.startswith(TIMM_PREFIX) and max(data.native_size) > PHOTO_SIDE:
+        return PUBLISHED_SIDE, (PUBLISHED_SIDE, PUBLISHED_SIDE)
+    return max(data.default_size), data.default_size

@@ -1,0 +1,130 @@
+"""A frozen backbone's features for a few views of each image, computed once and cached by the image's content."""
+
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ktgraph.console import progress
+from ktgraph.data import Splits
+from ktgraph.settings import Settings
+from ktgraph.storage import cache_folder, digest, replacing
+from ktgraph.training.augment import COLUMNS, augment
+from ktgraph.training.draws import seed_of, uniform
+from ktgraph.training.hardware import autocast, to_device
+from ktgraph.training.networks import as_input, placed
+from ktgraph.training.published import Backbone
+
+Rows = NDArray[np.int64]
+PLAIN = "plain"
+
+
+def view_names(draws: int) -> tuple[list[str], list[str]]:
+    """The weak views, of which the first is the image itself, and the strong ones."""
+    strong = draws // 2
+    return [PLAIN, *(f"weak{n}" for n in range(1, draws - strong))], [f"strong{n}" for n in range(strong)]
+
+
+class FeatureCache:
+    def __init__(self, backbone: Backbone, splits: Splits, settings: Settings) -> None:
+        self._splits, self._settings = splits, settings
+        self._device = torch.device(settings.device)
+        self._backbone = placed(backbone, self._device)
+        self._precision = settings.backbone_precision
+        self._root = cache_folder("features") / digest(
+            backbone.spec.key, splits.images.shape[1:], self._precision
+        )
+        self._names = [name for names in view_names(settings.draws) for name in names]
+        width = self._extract(splits.labelled[:1], PLAIN).shape[1]
+        self._table = np.zeros((len(self._names), len(splits.images), width), np.float16)
+        training = np.union1d(splits.labelled, splits.unlabelled)
+        everything = np.unique(np.concatenate([training, splits.val, splits.test]))
+        self._missing = {
+            name: self._read(name, everything if name == PLAIN else training) for name in self._names
+        }
+
+    @property
+    def missing(self) -> int:
+        """How many passes through the backbone are still to be made."""
+        return sum(map(len, self._missing.values()))
+
+    def fill(self, tick: Callable[[], None]) -> Tensor:
+        """Compute what is missing, saving as it goes. The result is views × images × features."""
+        batch = 256 if self._device.type == "cuda" else 32
+        with progress("Backbone features", self.missing) as advance:
+            for name, rows in self._missing.items():
+                saved, done, saved_at = 0, 0, time.monotonic()
+                try:
+                    while done < len(rows):
+                        part = rows[done : done + batch]
+                        self._view(name)[part] = self._extract(part, name)
+                        done += len(part)
+                        advance(len(part))
+                        if time.monotonic() - saved_at > self._settings.checkpoint_every:
+                            self._write(name, rows[saved:done])
+                            saved, saved_at = done, time.monotonic()
+                        tick()
+                finally:
+                    self._write(name, rows[saved:done])
+        return to_device(self._table, self._device)
+
+    def _view(self, name: str) -> NDArray[np.float16]:
+        return self._table[self._names.index(name)]
+
+    def _folder(self, name: str) -> Path:
+        return self._root / (name if name == PLAIN else f"{name}-{digest(self._settings.augmentations)}")
+
+    @torch.no_grad()
+    def _extract(self, rows: Rows, name: str) -> NDArray[np.float16]:
+        images = to_device(self._splits.images[rows], self._device)
+        if name != PLAIN:
+            draws = uniform(seed_of(name), self._splits.digests[rows], COLUMNS)
+            images = augment(images, draws, self._settings.augmentations, strong=name.startswith("strong"))
+        with autocast(self._device, self._precision):
+            return self._backbone(as_input(images)).half().cpu().numpy()
+
+    def _read(self, name: str, rows: Rows) -> Rows:
+        """Copy in what is cached, and return the rows that are not."""
+        for path in sorted(self._folder(name).glob("[!.]*.npy")):
+            shard = np.load(path, mmap_mode="r")
+            known = np.array(shard["digest"])
+            order = known.argsort()
+            wanted = self._splits.digests[rows]
+            places = order[np.searchsorted(known, wanted, sorter=order).clip(max=len(known) - 1)]
+            found = known[places] == wanted
+            self._view(name)[rows[found]] = shard["features"][places[found]]
+            rows = rows[~found]
+        return rows
+
+    def _write(self, name: str, rows: Rows) -> None:
+        if len(rows):
+            shard = np.empty(
+                len(rows), [("digest", np.uint64), ("features", np.float16, self._table.shape[2:])]
+            )
+            shard["digest"], shard["features"] = self._splits.digests[rows], self._view(name)[rows]
+            with replacing(self._folder(name) / f"{uuid.uuid4().hex}.npy") as temporary:
+                np.save(temporary, shard)
+
+
+class Standardise(torch.nn.Module):
+    """Centres features on the pool's mean and gives every backbone's the same length, so one step size suits."""
+
+    LENGTH = 8.0
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.centre = torch.nn.Buffer(torch.zeros(width))
+
+    @classmethod
+    def of(cls, features: Tensor) -> "Standardise":
+        module = cls(features.shape[1]).to(features.device)
+        module.centre.copy_(features.mean(0, dtype=torch.float32))
+        return module
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.nn.functional.normalize(features.float() - self.centre) * self.LENGTH

@@ -1,0 +1,149 @@
+"""A job trains some graphs from their checkpoints to a given step, and scores them on validation."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ktgraph.graph import Graph
+from ktgraph.training.bank import State
+from ktgraph.training.checkpoints import copied, load_notes, restore, save_tensors
+from ktgraph.training.clock import Clock
+from ktgraph.training.cohort import Cohort
+from ktgraph.training.plan import Plan, merge, plan_of
+from ktgraph.training.scoring import NOT_FINITE
+from ktgraph.training.teachers import pretrained_weights
+from ktgraph.training.trainer import Trainer
+
+CURVE_POINTS = 10
+CURVE_SHARE = 0.03  # of a run's time
+FEWEST_CURVE_IMAGES = 32
+
+
+@dataclass(frozen=True)
+class Job:
+    graphs: Sequence[Graph]  # canonical
+    checkpoints: Sequence[Path]  # one for each graph: read if it exists, and written until the run ends
+    seed: int
+    steps: int
+    stop: int
+    folds: Sequence[int]
+    points: int = CURVE_POINTS
+
+
+@dataclass(frozen=True)
+class Outcome:
+    predictions: NDArray[np.int64]  # on the folds' validation images
+    history: dict[str, Any]  # of the first fold
+    seconds: float  # this graph's share of the steps' time, earlier stretches included
+    resumed_from: int
+    diverged: bool
+    weights: list[State] = field(repr=False)  # the target's, in each fold
+
+
+Watch = Callable[[Cohort], None]
+
+
+def run_job(trainer: Trainer, job: Job, clock: Clock, watch: Watch = lambda cohort: None) -> list[Outcome]:
+    """`watch` is called after each step. A kill between two checkpoint files can leave graphs at unequal steps."""
+    starts = [int(load_notes(path).get("step", 0)) for path in job.checkpoints]
+    outcomes = {}
+    for start in set(starts):
+        members = [place for place, each in enumerate(starts) if each == start]
+        part = replace(
+            job, graphs=[job.graphs[i] for i in members], checkpoints=[job.checkpoints[i] for i in members]
+        )
+        outcomes |= dict(zip(members, _Stretch(trainer, part, start, clock).run(watch), strict=True))
+    return [outcomes[place] for place in range(len(starts))]
+
+
+class _Stretch:
+    """The folds advance together, so one step number describes a checkpoint."""
+
+    def __init__(self, trainer: Trainer, job: Job, start: int, clock: Clock) -> None:
+        self._trainer, self._job, self._start, self._clock = trainer, job, start, clock
+        self._plans = [plan_of(graph) for graph in job.graphs]
+        self._cohorts = [
+            trainer.cohort(
+                self._plans,
+                fold,
+                job.seed,
+                job.steps,
+                job.points,
+                pretrained_weights(trainer, merge(self._plans), fold, job.seed, clock),
+            )
+            for fold in job.folds
+        ]
+        for cohort in self._cohorts:
+            cohort.step = start
+        if start:
+            for plan, path in zip(self._plans, job.checkpoints, strict=True):
+                restore(path, self._state(plan))
+        self._seconds = np.array([load_notes(path).get("seconds", 0.0) for path in job.checkpoints])
+        costs = np.array([trainer.workshop.step_seconds(plan) for plan in self._plans])
+        self._shares = costs / costs.sum()
+        self._curve_images = int(CURVE_SHARE * job.steps * 3 * trainer.settings.batch_size / CURVE_POINTS)
+
+    def run(self, watch: Watch) -> list[Outcome]:
+        job, first = self._job, self._cohorts[0]
+        with self._clock.holding_interrupts():
+            while first.step < job.stop:
+                began = time.perf_counter()
+                for cohort in self._cohorts:
+                    cohort.advance(job.stop)
+                    if cohort.step in cohort.history.steps:
+                        cohort.history.log(cohort.step)
+                self._seconds += self._shares * (time.perf_counter() - began)
+                logged = first.step in first.history.steps
+                if logged:
+                    self._sample_accuracy()
+                watch(first)
+                if logged and all(map(self._diverged, self._plans)):
+                    break
+                self._clock.tick(self._save)
+            if job.stop < job.steps:
+                self._save()
+        predictions = np.concatenate([cohort.predict(cohort.data.fold.val) for cohort in self._cohorts], 1)
+        return [self._outcome(place, predictions[place]) for place in range(len(self._plans))]
+
+    def _sample_accuracy(self) -> None:
+        """The learning curve uses a fixed sample of the validation images, so that it costs little."""
+        first, val = self._cohorts[0], self._cohorts[0].data.fold.val
+        logged = first.history.steps
+        due = (len(logged) - 1 - logged.index(first.step)) % max(1, len(logged) // CURVE_POINTS) == 0
+        if due and len(val) and self._curve_images >= min(len(val), FEWEST_CURVE_IMAGES):
+            rows = val[np.argsort(self._trainer.splits.digests[val])[: self._curve_images]]
+            accuracies = (first.predict(rows) == self._trainer.splits.labels[rows]).mean(1)
+            for plan, accuracy in zip(self._plans, accuracies, strict=True):
+                first.history.log_accuracy(first.step, plan, accuracy)
+
+    def _diverged(self, plan: Plan) -> bool:
+        return any(cohort.history.diverged(plan) for cohort in self._cohorts)
+
+    def _state(self, plan: Plan) -> State:
+        return {
+            f"{fold}/{name}": value
+            for fold, cohort in zip(self._job.folds, self._cohorts, strict=True)
+            for name, value in cohort.state(plan).items()
+        }
+
+    def _save(self) -> None:
+        for plan, path, seconds in zip(self._plans, self._job.checkpoints, self._seconds, strict=True):
+            save_tensors(path, self._state(plan), step=self._cohorts[0].step, seconds=float(seconds))
+
+    def _outcome(self, place: int, predictions: NDArray[np.int64]) -> Outcome:
+        plan, first = self._plans[place], self._cohorts[0]
+        weights = [copied(cohort.target_weights(plan)) for cohort in self._cohorts]
+        finite = all(value.isfinite().all() for state in weights for value in state.values())
+        return Outcome(
+            predictions,
+            first.history.to_dict(plan, self._job.graphs[place], first.step),
+            float(self._seconds[place]),
+            self._start,
+            self._diverged(plan) or not finite or NOT_FINITE in predictions,
+            weights,
+        )

@@ -1,0 +1,75 @@
+"""Several graphs merged into one, in which nodes with the same upstream subgraph stand once."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from ktgraph.canonical import inits, node_keys
+from ktgraph.graph import LABEL, TARGET, VIEWS, Edge, Graph, Kind
+
+POOL_SOURCE = "source"
+TENSORS = (*VIEWS, POOL_SOURCE)
+
+
+def source_tensor(view: str) -> str:
+    return "labelled" if view == "labelled" else POOL_SOURCE
+
+
+class PlannedNode(NamedTuple):
+    key: str
+    kind: Kind
+    model: str  # an EMA node has that of the node that it follows; a checkpoint, its folder
+    init: int
+    follows: str | None
+    receives: tuple[str, ...]  # the tensors of its one pass with gradients
+
+
+@dataclass(frozen=True)
+class Plan:
+    nodes: dict[str, PlannedNode]
+    edges: tuple[Edge, ...]  # between keys
+
+    def source_only(self) -> dict[str, tuple[str, ...]]:
+        """For each node, the tensors that take a pass of their own, without gradients."""
+        teaches = {(edge.source, source_tensor(edge.view)) for edge in self.edges}
+        return {
+            key: tuple(name for name in TENSORS if (key, name) in teaches and name not in node.receives)
+            for key, node in self.nodes.items()
+        }
+
+
+@lru_cache(maxsize=4096)
+def plan_of(form: Graph, target_init: int = 0) -> Plan:
+    """For a canonical graph. Its target is the plan's first node, and its edges keep their order."""
+    keys = node_keys(form) | {LABEL: LABEL}
+    if target_init:
+        keys[TARGET] += f"-{target_init}"
+    numbers = inits(form) | {TARGET: target_init}
+    edges = tuple(
+        edge._replace(source=keys[edge.source], receiver=keys[edge.receiver], view=edge.view or "labelled")
+        for edge in form.edges
+    )
+    nodes = {}
+    for node in form.nodes:
+        key, owner = keys[node.name], form.node(node.ema_of or node.name)
+        views = {edge.view for edge in edges if edge.receiver == key}
+        nodes[key] = PlannedNode(
+            key,
+            form.kind(node.name),
+            owner.model or owner.checkpoint or "",
+            numbers.get(owner.name, 0),
+            node.ema_of and keys[node.ema_of],
+            tuple(view for view in VIEWS if view in views),
+        )
+    return Plan(nodes, edges)
+
+
+def target_key(plan: Plan) -> str:
+    return next(iter(plan.nodes))
+
+
+def merge(plans: Iterable[Plan]) -> Plan:
+    plans = list(plans)
+    nodes = {key: node for plan in plans for key, node in plan.nodes.items()}
+    return Plan(nodes, tuple(dict.fromkeys(edge for plan in plans for edge in plan.edges)))

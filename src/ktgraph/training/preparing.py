@@ -1,0 +1,162 @@
+"""From data and options to a trainer, for new work and for work that resumes."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ktgraph import plugins
+from ktgraph.console import say
+from ktgraph.data import Dataset, Splits, load_data
+from ktgraph.errors import InputError
+from ktgraph.settings import DATA_OPTIONS, NO_BACKBONE, Settings, duration, refuse_conflicts
+from ktgraph.storage import digest, file_digest, write_text
+from ktgraph.training.clock import Clock
+from ktgraph.training.defaults import open_workshop
+from ktgraph.training.features import FeatureCache
+from ktgraph.training.hardware import choose_device
+from ktgraph.training.run import SPLITS, WEIGHTS
+from ktgraph.training.trainer import Trainer
+from ktgraph.training.workshop import Workshop
+
+
+def open_data(
+    source: Any, given: Mapping[str, Any], earlier: Mapping[str, Any] | None, folder: Path
+) -> Dataset:
+    """The data with its options. Earlier work supplies whatever is left unsaid, its location included."""
+    options = {name: given[name] for name in DATA_OPTIONS if name in given}
+    if earlier:
+        stored = earlier["data"]["options"]
+        refuse_conflicts(folder, {name: v for name, v in options.items() if name != "unlabelled"}, stored)
+        source = earlier["data"]["origin"] if source is None else source
+        if not isinstance(source, Dataset):
+            options = {**stored, **options}
+    if source is None:
+        why = f"{folder} was made from data in memory" if earlier else f"{folder} holds no work to resume"
+        raise InputError(f"--data is needed: {why}.")
+    if isinstance(source, Dataset):
+        return source.with_options(**options) if options else source
+    return load_data(source, **options)
+
+
+def resume_workshop(
+    given: Mapping[str, Any], earlier: Mapping[str, Any], data: Dataset, folder: Path
+) -> Workshop:
+    stored = earlier["settings"]
+    refuse_conflicts(folder, given, stored | earlier["given"])
+    settings = replace(
+        Settings.from_dict(stored),
+        device=choose_device(given.get("device", earlier["given"].get("device"))),
+        checkpoint_every=given.get("checkpoint_every", stored["checkpoint_every"]),
+    )
+    return open_workshop(settings, data, earlier["teachers"])
+
+
+def split(data: Dataset, settings: Settings, splits_of: str | Path | None) -> Splits:
+    """`splits_of` is a run or study whose images keep their places."""
+    previous = None
+    if splits_of:
+        if not Path(splits_of, SPLITS).is_file():
+            raise InputError(f"--keep-splits: {splits_of} is not a run or a study: it has no {SPLITS}.")
+        previous = json.loads(Path(splits_of, SPLITS).read_bytes())
+    return data.split(
+        settings.decoded_size,
+        max_unlabelled=settings.pool_size,
+        cross_validate=settings.cross_validate,
+        validate=settings.validate,
+        previous=previous,
+    )
+
+
+def split_again(data: Dataset, workshop: Workshop, earlier: Mapping[str, Any], folder: Path) -> Splits:
+    """The splits of earlier work, refusing data or code that has changed since."""
+    kept = earlier["given"].get("keep_splits") and folder
+    splits = split(data, workshop.settings, kept)
+    now, before = splits.summary(), earlier["data"]["summary"]
+    if fingerprint(splits) != earlier["data"]["fingerprint"]:
+        parts = ("labelled", "unlabelled", "val", "test")
+        changes = [f"{part} {before[part]:,} → {now[part]:,}" for part in parts if before[part] != now[part]]
+        raise InputError(
+            f"--data is not what {folder} was started on ({', '.join(changes) or 'other images or labels'}). "
+            f"Name a new --out; with --keep-splits {folder}, the old images keep their splits."
+        )
+    for name, now_hash in dependencies(workshop).items():
+        if earlier["dependencies"].get(name, now_hash) != now_hash:
+            raise InputError(
+                f"the {name} has changed since {folder} was started. Restore it, or name a new --out."
+            )
+    return splits
+
+
+def fingerprint(splits: Splits) -> str:
+    parts = [splits.labelled, splits.unlabelled, splits.test, *(fold.val for fold in splits.folds)]
+    return digest([splits.fingerprint(rows) for rows in parts])
+
+
+def dependencies(workshop: Workshop) -> dict[str, str]:
+    """The code and weights from outside that scores depend on, by content."""
+    found = plugins.source_hashes()
+    found |= {f"teacher {name}": file_digest(run.folder / WEIGHTS) for name, run in workshop.finished.items()}
+    return found | ({"backbone": workshop.backbone.spec.key} if workshop.backbone else {})
+
+
+def manifest(workshop: Workshop, data: Dataset, splits: Splits, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What a run and a study both store about how they were made."""
+    return {
+        "classes": list(splits.classes),
+        "data": {
+            "origin": data.origin,
+            "options": data.options,
+            "fingerprint": fingerprint(splits),
+            "summary": splits.summary(),
+        },
+        "settings": workshop.settings.to_dict(),
+        "given": {name: str(given[name]) for name in ("device", "backbone", "keep_splits") if name in given},
+        "teachers": list(workshop.finished),
+        "dependencies": dependencies(workshop),
+        "versions": {name: version(name) for name in ("ktgraph", "torch", "numpy", "timm")},
+        "threads": torch.get_num_threads(),
+    }
+
+
+def save_splits(folder: Path, splits: Splits) -> None:
+    write_text(folder / SPLITS, json.dumps(splits.assignment()))
+
+
+def announce(workshop: Workshop, data: Dataset) -> None:
+    """Print the plan, before any slow work."""
+    settings, counts = workshop.settings, data.counts
+    unlabelled = f"{counts['unlabelled']:,}"
+    if settings.pool_size is not None and settings.pool_size < counts["unlabelled"]:
+        unlabelled = f"{settings.pool_size:,} of {unlabelled}"
+    height, width = settings.decoded_size
+    say(
+        f"Data      {len(data.classes):,} classes at {height}×{width}: {counts['labelled']:,} labelled, "
+        f"{unlabelled} unlabelled, {counts['val']:,} validation, {counts['test']:,} test"
+    )
+    if settings.backbone != NO_BACKBONE:
+        pool = min(
+            counts["unlabelled"], counts["unlabelled"] if settings.pool_size is None else settings.pool_size
+        )
+        passes = (counts["labelled"] + pool) * settings.draws + counts["val"] + counts["test"]
+        say(
+            f"Backbone  {settings.backbone} (pretrained) at {settings.image_size} px, {settings.draws} views of each "
+            f"training image: about {duration(workshop.feature_seconds(passes))} unless cached"
+        )
+    say(
+        f"Training  {settings.model}, {settings.steps:,} steps, batch {settings.batch_size}, "
+        f"pool ratio {settings.pool_ratio}, lr {settings.lr:g}, weight decay {settings.weight_decay:g}, "
+        f"{settings.metric}, seed {settings.seed}, {settings.precision} on {settings.device}"
+    )
+
+
+def open_trainer(workshop: Workshop, splits: Splits, clock: Clock) -> Trainer:
+    if not workshop.backbone:
+        return Trainer(workshop, splits)
+    return Trainer(
+        workshop, splits, FeatureCache(workshop.backbone, splits, workshop.settings).fill(clock.tick)
+    )

@@ -1,0 +1,145 @@
+"""The one step function. It reads nothing back from the device, so it can be captured and replayed."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.optim.sgd import sgd
+
+from ktgraph.graph import LABEL, VIEWS, Edge
+from ktgraph.settings import Settings
+from ktgraph.training.bank import Bank
+from ktgraph.training.hardware import autocast
+from ktgraph.training.lanes import Lanes
+from ktgraph.training.networks import as_input
+from ktgraph.training.objective import Objective
+from ktgraph.training.plan import POOL_SOURCE
+
+SGD_MOMENTUM = 0.9
+
+
+class Batch(NamedTuple):
+    inputs: Mapping[tuple[str, str], Tensor]  # by tensor and by "pixels" or "features"
+    labels: Tensor
+    now: Tensor  # this step's row of the schedule
+
+
+class Step:
+    def __init__(
+        self, banks: Sequence[Bank], edges: Sequence[Edge], settings: Settings, classes: int, seed: int
+    ) -> None:
+        self._banks, self._settings = banks, settings
+        self._device = torch.device(settings.device)
+        self.lanes = Lanes(banks, self._device, seed)
+        self._certain = torch.eye(classes, device=self._device).log()
+
+        received = {view: self._keys(bank for bank in banks if view in bank.receives) for view in VIEWS}
+        taught = {
+            name: self._keys(bank for bank in banks if name in bank.source_only)
+            for name in ("labelled", POOL_SOURCE)
+        }
+        taught["labelled"] = [LABEL, *received["labelled"], *taught["labelled"]]
+        self.objective = Objective(edges, _rows(taught), _rows(received), self._device)
+        self.totals = torch.zeros(len(edges), 2, device=self._device)  # of each edge's loss and pass rate
+
+        self._by_lr: dict[float, list[Bank]] = {}
+        for bank in banks:
+            if bank.is_trained:
+                self._by_lr.setdefault(settings.lr_of(bank.model), []).append(bank)
+        self._averages, self._followed = _ema_pairs(banks)
+
+    @staticmethod
+    def _keys(banks: Iterable[Bank]) -> list[str]:
+        return [node.key for bank in banks for node in bank.nodes]
+
+    def __call__(self, batch: Batch) -> None:
+        progress, lr_factor, ema_rate = batch.now
+        inputs = self._inputs(batch)
+        taught, received = self._forward(inputs, batch)
+        total, each_edge = self.objective(taught, received, batch.labels, progress)
+        total.backward()
+        with torch.no_grad():
+            self.totals += each_edge
+            self._descend(lr_factor)
+            if self._averages:
+                torch._foreach_lerp_(self._averages, self._followed, [ema_rate] * len(self._averages))
+
+    def _inputs(self, batch: Batch) -> dict[tuple[tuple[str, ...], str], Tensor]:
+        """The input of each pass. Banks that see the same tensors share one."""
+        inputs = {}
+        for bank in self._banks:
+            for names in filter(None, [bank.receives, *((name,) for name in bank.source_only)]):
+                if (key := (names, bank.model.reads)) not in inputs:
+                    inputs[key] = as_input(
+                        torch.cat([batch.inputs[name, bank.model.reads] for name in names])
+                    )
+        return inputs
+
+    def _forward(
+        self, inputs: Mapping[tuple[tuple[str, ...], str], Tensor], batch: Batch
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The log-probabilities of the sources and of the receivers, by tensor."""
+        as_source: dict[str, list[Tensor]] = {}
+        as_receiver: dict[str, list[Tensor]] = {}
+        with autocast(self._device, self._settings.precision), self.lanes.open():
+            for bank in self._banks:
+                reads = bank.model.reads
+                for name in bank.source_only:
+                    with self.lanes.of(bank, name):
+                        as_source.setdefault(name, []).append(bank.teach(inputs[(name,), reads]))
+                if bank.receives:
+                    with self.lanes.of(bank, "receiver"):
+                        logits = bank(inputs[bank.receives, reads])
+                    sizes = [len(batch.inputs[name, reads]) for name in bank.receives]
+                    for name, part in zip(bank.receives, logits.split(sizes, 1), strict=True):
+                        as_receiver.setdefault(name, []).append(part)
+        taught, received = (
+            {name: torch.cat(parts).log_softmax(-1, dtype=torch.float32) for name, parts in logits.items()}
+            for logits in (as_source, as_receiver)
+        )
+        labelled = (outputs["labelled"].detach() for outputs in (received, taught) if "labelled" in outputs)
+        taught["labelled"] = torch.cat([self._certain[batch.labels][None], *labelled])
+        return taught, received
+
+    def _descend(self, lr_factor: Tensor) -> None:
+        for lr, banks in self._by_lr.items():
+            used = [
+                (parameter, parameter.grad, momentum)
+                for bank in banks
+                for parameter, momentum in zip(bank.parameters, bank.momenta, strict=True)
+                if parameter.grad is not None
+            ]
+            parameters, gradients, momenta = map(list, zip(*used, strict=True))
+            sgd(
+                parameters,
+                gradients,
+                momenta,
+                fused=True,
+                lr=lr * lr_factor,  # type: ignore[arg-type]
+                momentum=SGD_MOMENTUM,
+                weight_decay=self._settings.weight_decay,
+                nesterov=True,
+                dampening=0.0,
+                maximize=False,
+            )
+            for parameter in parameters:
+                parameter.grad = None
+
+
+def _rows(keys: Mapping[str, list[str]]) -> dict[str, dict[str, int]]:
+    return {name: {key: row for row, key in enumerate(each)} for name, each in keys.items()}
+
+
+def _ema_pairs(banks: Sequence[Bank]) -> tuple[list[Tensor], list[Tensor]]:
+    """Every tensor of every EMA node, and the tensor that it follows."""
+    states = {n.key: bank.state(i, momentum=False) for bank in banks for i, n in enumerate(bank.nodes)}
+    pairs = [
+        (average, states[node.follows][name])
+        for bank in banks
+        for node in bank.nodes
+        if node.follows
+        for name, average in states[node.key].items()
+        if average.is_floating_point()
+    ]
+    return [average for average, _ in pairs], [followed for _, followed in pairs]
