@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ktgraph.errors import one_of
 from ktgraph.graph import LABEL, Edge, Graph
 from ktgraph.web.layout import RADIUS, Box, lay_out, place_captions
-from ktgraph.web.text import printable
+from ktgraph.web.text import printable, shortened
 
 INK = "#1c2330"
 CHARACTER = 6.9  # a generous width, at the drawing's font size
@@ -91,7 +91,7 @@ def draw(graph: Graph, by: str = "gate") -> str:
 def _arrow(edge: Edge, by: str) -> Arrow:
     name = edge.gate if by == "gate" else edge.loss or "cross-entropy"
     pen = PENS.get(name) or Pen("#a8327f", "2 3 8 3", name[:4])
-    words, sign = _shortened(name, 18), pen.sign
+    words, sign = shortened(name, 18), pen.sign
     if by == "loss" and edge.source != LABEL:
         words, sign = f"{words}, {edge.view}", f"{sign} {edge.view[:1]}"
     return Arrow(edge.source, edge.receiver, pen, words, sign, str(edge), edge.weight)
@@ -103,8 +103,8 @@ def _node(graph: Graph, name: str, centre: complex) -> str:
     fill, rim = TARGET_COLOURS if is_target else FROZEN_COLOURS if is_frozen else OTHER_COLOURS
     model = node.model or node.checkpoint or (f"of {node.ema_of}" if node.ema_of else "")
     part = "target" if is_target else {"ema": "EMA", "trained": "auxiliary"}.get(kind, kind)
-    details = textwrap.wrap(_shortened(f"EMA {model}" if node.ema_of else model, 26), 13)[:2]
-    lines = [(_shortened(name, 10), 'font-weight="bold"'), *((line, 'font-size="11.5"') for line in details)]
+    details = textwrap.wrap(shortened(f"EMA {model}" if node.ema_of else model, 26), 13)[:2]
+    lines = [(shortened(name, 10), 'font-weight="bold"'), *((line, 'font-size="11.5"') for line in details)]
     if part not in (name, "EMA"):
         lines.append((part, 'font-size="11" font-style="italic"'))
     texts = (
@@ -159,11 +159,6 @@ def _text(centre: complex, text: str, style: str = "") -> str:
 
 def _points(points: list[complex]) -> str:
     return " ".join(f"{point.real:.1f},{point.imag:.1f}" for point in points)
-
-
-def _shortened(text: str, limit: int) -> str:
-    """Cut from the middle, since long names and paths tend to differ at their ends."""
-    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-((limit - 1) // 2) :]}"
 
 
 def _escaped(text: str) -> str:

@@ -8,6 +8,11 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() or character == "\n" else "�" for character in text)
 
 
+def shortened(text: str, limit: int) -> str:
+    """Cut from the middle, since long names and paths tend to differ at their ends."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-((limit - 1) // 2) :]}"
+
+
 def count(number: int | None) -> str:
     if number is None:
         return "–"

@@ -1,0 +1,144 @@
+"""A study as HTML. The page and the report are the same templates, with and without the controls."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from ktgraph import wording
+from ktgraph.analysis import suggestions
+from ktgraph.analysis.edf import LOW_SHARE
+from ktgraph.errors import InputError, one_of
+from ktgraph.graph import Graph
+from ktgraph.graph_file import parse, to_yaml
+from ktgraph.narrowing import Analyst, StudyLike, narrower_space
+from ktgraph.records import Records, Trial
+from ktgraph.space import Space
+from ktgraph.web import charts, text
+from ktgraph.web.drawing import draw
+
+LEADERBOARD = 10
+MAX_COUNTED = 1000  # combinations; counting the distinct graphs of more would slow a click
+
+
+class Views:
+    """`live` views have controls, and leave what is folded away to be fetched when it is opened."""
+
+    def __init__(self, study: StudyLike, *, live: bool) -> None:
+        self._analyst = Analyst(study)
+        self.study = self._analyst.study
+        self.live = live
+        self.analysis = self._analyst.analyze()
+
+    def refresh(self) -> None:
+        self.analysis = self._analyst.analyze()
+
+    def render(self, template: str, **context: Any) -> Markup:
+        shared = {"views": self, "live": self.live, "study": self.study, "analysis": self.analysis}
+        return Markup(_environment().get_template(f"{template}.html").render(shared | context))
+
+    def overview(self) -> Markup:
+        with self.study.records() as records:
+            leaders = [(trial, records.graph(trial.graph_key)) for trial in records.leaders(LEADERBOARD)]
+        return self.render("overview", leaders=leaders, result=self.study.result)
+
+    def preview(self, keep: list[str]) -> Markup:
+        """The rounds' EDFs, and what these restrictions would leave of the current round."""
+        space = self.analysis.round.space
+        found, problem = None, None
+        try:
+            space = narrower_space(space, keep)
+        except InputError as error:
+            problem = str(error).removeprefix("--keep: ")
+        if space != self.analysis.round.space:
+            found = suggestions.preview(self.analysis.sample.draws, space, self.analysis.leaders)
+        chart = Markup(charts.rounds_chart(self.analysis, found))
+        return self.render("preview", chart=chart, preview=found, problem=problem, distinct=_distinct(space))
+
+    def effect(self, choice: str) -> Markup:
+        by_choice = {effect.choice: effect for effect in self.analysis.effects}
+        return Markup(charts.effect_chart(by_choice[one_of("choice", choice, by_choice)]))
+
+    def graph(self, key: str) -> Markup:
+        """A graph's drawings, learning curve, gates and file."""
+        graph, trial, history = self.graph_and_history(key)
+        return self.render(
+            "graph",
+            graph=graph,
+            key=key,
+            trial=trial,
+            drawings={by: Markup(draw(graph, by)) for by in ("gate", "loss")},
+            learning=history and Markup(charts.learning_chart(history)),
+            gates=history and Markup(charts.gates_chart(history)),
+        )
+
+    def graph_and_history(self, key: str) -> tuple[Graph, Trial | None, dict[str, Any] | None]:
+        """The history is that of the graph's longest training."""
+        with self.study.records() as records:
+            graph = self._graph(records, key)
+            for trial in sorted(records.trials_of(key), key=lambda t: (t.state != "complete", -t.steps)):
+                if history := records.detail(trial.id, "history"):
+                    return graph, trial, history
+        return graph, None, None
+
+    @staticmethod
+    def _graph(records: Records, key: str) -> Graph:
+        try:
+            return records.graph(key)
+        except KeyError:
+            raise InputError(f"the study has no graph {key!r}. `ktgraph trials` lists its graphs.") from None
+
+
+def static(name: str) -> str:
+    return files("ktgraph.web").joinpath("static", name).read_text(encoding="utf-8")
+
+
+def _distinct(space: Space) -> int | None:
+    return space.distinct if space.combinations <= MAX_COUNTED else None
+
+
+def _compared(result: dict[str, Any]) -> list[dict[str, Any]]:
+    """The winner, then the other finalists and the baselines by score, each once."""
+    others = sorted(
+        [*result["finalists"], result["baseline"], result["supervised"]], key=lambda e: -e["score"]
+    )
+    unique: dict[str, dict[str, Any]] = {}
+    for entry in (result["best"], *others):
+        unique.setdefault(entry["graph_key"], entry)
+    return list(unique.values())
+
+
+def _mistaken_for(confusion: list[list[float]] | None, name: str, classes: list[str]) -> str:
+    row = confusion[classes.index(name)] if confusion else []
+    times, other = max(
+        ((n, other) for n, other in zip(row, classes, strict=False) if other != name), default=(0, "")
+    )
+    return f"{other} ({times:g})" if times else "–"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ktgraph.web"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"static": static, "LOW_SHARE": LOW_SHARE, "ranks": text.ranks}
+    environment.filters |= {
+        "compared": _compared,
+        "describe": wording.describe,
+        "duration": text.duration,
+        "graph": parse,
+        "mistaken_for": _mistaken_for,
+        "number": text.count,
+        "outline": wording.outline,
+        "percent": lambda fraction, digits=1: "–" if fraction is None else f"{fraction:.{digits}%}",
+        "yaml": to_yaml,
+    }
+    return environment
