@@ -1,9 +1,13 @@
 """Decoding many images at once: in order, and with a bounded amount in memory."""
 
 import multiprocessing
+import os
+import signal
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import tee
 from pathlib import Path
 from typing import TypeVar
@@ -40,7 +44,8 @@ def decode_all(
     may_start_processes = workers > 1 and not multiprocessing.current_process().daemon
     if count >= PROCESSES_FROM and may_start_processes:
         # Loky's processes never import the user's script, so it needs no __main__ guard.
-        pool, longest = loky.ProcessPoolExecutor(workers), 256
+        pool = loky.ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),))
+        longest = 256
     else:
         pool, longest = ThreadPoolExecutor(workers), 8
     running: deque[Future[list[Pixels | str]]] = deque()
@@ -55,6 +60,19 @@ def decode_all(
         finally:
             for future in running:
                 future.cancel()
+
+
+def _follow_parent(parent: int) -> None:
+    """A worker leaves Ctrl-C to its parent, and ends with it even if it is killed."""
+    import psutil
+
+    def end_with_parent() -> None:
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(parent).wait()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 def _tasks(originals: Iterable[Original], result_bytes: int, longest: int) -> Iterator[list[Original]]:

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,9 @@ from ktgraph.data.hashing import Hashes, as_hashes, hash_bytes, hash_texts, look
 from ktgraph.data.images import Original, Shape, reason_for, shape_of
 from ktgraph.data.pixels import Pixels
 from ktgraph.data.splits import Indices
+
+READERS = 4  # enough to overlap waiting for the disk; more only contend for the interpreter
+FILES_A_TASK = 64
 
 Failures = dict[int, str]  # the reason why each of some rows is unreadable
 
@@ -73,14 +77,11 @@ class FileSource(Source):
             return digests, {}
 
         failures: Failures = {}
-        with progress("Reading images", len(new)) as advance:
-            for index in new.tolist():
-                result = _digest_file(paths[index])
-                if isinstance(result, str):
-                    failures[int(rows[index])] = result
-                else:
-                    digests[index] = result
-                advance(1)
+        for index, result in zip(new, _digest_files([paths[index] for index in new.tolist()]), strict=True):
+            if isinstance(result, str):
+                failures[int(rows[index])] = result
+            else:
+                digests[index] = result
         if len(failures) < len(new):
             read = ~np.isin(rows, list(failures))
             # Files that this call left out may be asked for by the next, so they keep their entries.
@@ -100,6 +101,18 @@ def stamp(path: str) -> str:
     except (OSError, ValueError):
         return path
     return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _digest_files(paths: list[str]) -> list[int | str]:
+    def digest_some(start: int) -> list[int | str]:
+        return [_digest_file(path) for path in paths[start : start + FILES_A_TASK]]
+
+    results: list[int | str] = []
+    with progress("Reading images", len(paths)) as advance, ThreadPoolExecutor(READERS) as pool:
+        for some in pool.map(digest_some, range(0, len(paths), FILES_A_TASK)):
+            results += some
+            advance(len(some))
+    return results
 
 
 def _digest_file(path: str) -> int | str:
