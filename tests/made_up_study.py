@@ -53,7 +53,7 @@ def made_up_draws(space: Space, count: int, seed: int, planted: Mapping[str, flo
 
 
 def with_pure_noise(draws: Draws, seed: int, levels: int | None = None) -> Draws:
-    """The same draws with a fresh random error for each trial: skewed, or on a few `levels` with many ties."""
+    """The same draws with a random error for each trial: skewed, or on a few `levels` with many ties."""
     generator, trials = np.random.default_rng(seed), draws.trials.max() + 1
     errors = generator.integers(levels, size=trials) / levels if levels else generator.beta(1, 4, trials)
     return replace(draws, errors=errors[draws.trials])

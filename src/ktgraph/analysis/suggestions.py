@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from ktgraph.analysis.edf import LOW_SHARE, Edf, Floats, edf, is_low, merit
 from ktgraph.analysis.effects import Factor, factors, within
-from ktgraph.analysis.membership import holds
 from ktgraph.graph import Graph
 from ktgraph.records import Draws
 from ktgraph.space import Space
@@ -67,7 +66,9 @@ def preview(draws: Draws, narrower: Space, leaders: Mapping[str, Graph]) -> Prev
 
 
 def excluded(leaders: Mapping[str, Graph], space: Space, narrower: Space) -> list[str]:
-    return [key for key, graph in leaders.items() if not holds(narrower, graph) and holds(space, graph)]
+    return [
+        key for key, graph in leaders.items() if not narrower.combination(graph) and space.combination(graph)
+    ]
 
 
 def suggest(draws: Draws) -> list[Suggestion]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from ktgraph.analysis.rounds import Analysis
 
 Folder = Annotated[Path, typer.Argument(metavar="STUDY", help="A study's folder.", show_default=False)]
-BAR_WIDTH = 24
+BAR_WIDTH = 16
 
 
 def analyze(
@@ -117,9 +118,9 @@ def _print_rounds(analysis: Analysis) -> None:
     def error_at(edf: list[tuple[float, float]], share: float) -> str:
         return percent(next((error for error, reached in edf if reached >= share), None))
 
-    _print("Validation error of each round's uniform draws\n")
+    _print("Quartiles of the validation error of each round's uniform draws\n")
     _print_table(
-        ("Round", "Keeps", "Space", "Draws", "Steps", "Best", "25%", "50%", "75%"),
+        ("Round", "Keeps", "Space", "Draws", "Steps", "25%", "50%", "75%"),
         [
             (
                 round.name,
@@ -127,7 +128,7 @@ def _print_rounds(analysis: Analysis) -> None:
                 count(round.space.combinations),
                 count(sample.n),
                 count(sample.draws.steps),
-                *(error_at(sample.edf, share) for share in (0, 0.25, 0.5, 0.75)),
+                *(error_at(sample.edf, share) for share in (0.25, 0.5, 0.75)),
             )
             for round, sample in analysis.rounds
         ],
@@ -140,7 +141,7 @@ def _print_rounds(analysis: Analysis) -> None:
 
 def _print_effects(analysis: Analysis) -> None:
     _print(
-        f"Choices in round {analysis.round.name}, by effect on the share of low-error draws (the best quarter)\n"
+        f"Choices in round {analysis.round.name}, by effect. Low: the share of draws in the best quarter.\n"
     )
     shares = [value.low_share or 0 for effect in analysis.effects for value in effect.values]
     rows = []
@@ -178,7 +179,7 @@ def _print(line: str) -> None:
     print(printable(line))
 
 
-def _print_table(header: tuple[str, ...], rows: list[tuple[str, ...]], left: tuple[int, ...]) -> None:
+def _print_table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]], left: tuple[int, ...]) -> None:
     from ktgraph.web.text import printable
 
     print_table(header, ([printable(cell) for cell in row] for row in rows), left=left)

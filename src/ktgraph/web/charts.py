@@ -22,6 +22,7 @@ from ktgraph.web.text import printable, shortened
 COLOURS = ("#0067a5", "#c25400", "#00795a", "#7a3fb0", "#a8327f", "#7d6b00", "#39424f")
 DASHES = ((), (5, 1.5), (1.2, 1.2), (6, 1.5, 1.2, 1.5), (2.5, 2.5))  # each line differs without colour too
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM, LEGEND_ROW = 4.8, 2.45, 0.64, 0.16, 0.1, 0.5, 0.19  # inches
+LEGEND_WIDTH = 76  # characters, of which a line's sample takes about 8
 STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # text stays text: small, searchable and editable
     "svg.hashsalt": "ktgraph",
@@ -51,11 +52,13 @@ class Curve(NamedTuple):
 def rounds_chart(analysis: Analysis, preview: Preview | None = None) -> str:
     curves = [
         Curve(
-            f"{round.name}: {sample.n:,} draws" + (f", {sample.draws.steps:,} steps" * bool(analysis.caveat)),
+            f"{round.name}: {sample.n:,} draws"
+            + (f", {sample.draws.steps:,} steps" if analysis.caveat else ""),
             sample.edf,
             place,
         )
         for place, (round, sample) in enumerate(analysis.rounds)
+        if sample.n
     ]
     if preview:
         curves.append(Curve(f"ticked: {preview.n:,} draws", preview.edf, None))
@@ -111,10 +114,10 @@ def _chart(curves: list[Curve], x_label: str, y_label: str, is_edf: bool = False
     if not curves:
         return ""
     labels = [printable(curve.label) for curve in curves if curve.label]
-    columns = 2 if len(labels) > 1 and max(map(len, labels)) <= 28 else 1
+    columns = max(1, min(len(labels), LEGEND_WIDTH // (8 + max(map(len, labels), default=0))))
     legend = LEGEND_ROW * -(-len(labels) // columns) + 0.08
     height = TOP + HEIGHT + BOTTOM + legend
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():  # type: ignore[list-item]
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         # The viewer's fonts draw the text, so a letter that ours lack does no harm.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = Figure(figsize=(WIDTH, height))
@@ -147,7 +150,7 @@ def _label_axes(axes: Axes, x_label: str, y_label: str, is_edf: bool) -> None:
     axes.xaxis.set_label_coords(0.5, -0.11)
     axes.yaxis.set_label_coords(-0.115, 0.5)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=not is_edf))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     if is_edf:
         axes.set_yticks([0, LOW_SHARE, 0.5, 0.75, 1])
     for axis in (axes.xaxis, axes.yaxis) if is_edf else (axes.yaxis,):

@@ -1,4 +1,4 @@
-"""The search that the page starts: `ktgraph search` in a process of its own, so the page never loads torch."""
+"""The search that the page starts: `ktgraph search` in its own process, so the page never loads torch."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import IO
 
 from ktgraph.errors import InputError
 from ktgraph.records import Round
+from ktgraph.settings import duration
 from ktgraph.study import Study
-from ktgraph.web.text import duration
 
 LOG_TAIL = 4000  # bytes
 FIRST_BUDGET = 300  # seconds, offered where a round has no limit to go by
@@ -58,7 +58,7 @@ class Launcher:
         )
 
     def start(self, budget: str = "", trials: str = "") -> None:
-        """The limits are the round's totals, as typed. The search checks them; an empty one stays as it is."""
+        """The limits are the round's totals, as typed, for the search to check. An empty one is kept."""
         if self.state != "idle":
             raise InputError("a search is running already. Stop it, or wait for it to end.")
         if self.obstacle:

@@ -37,7 +37,7 @@ def lay_out(names: Sequence[str], arrows: Sequence[tuple[str, str]]) -> Layout:
     """Nodes go on a ring, the first at its top or right. Label nodes and self-loops point out of the ring."""
     count = len(names)
     between = sum(source not in (LABEL, receiver) for source, receiver in arrows)
-    side = 290 if between >= count or count == 2 else 250
+    side = 290 if count == 2 else 250 if between < count else 320
     ring = side / 2 / math.sin(math.pi / count) if count > 1 else 0
     first = -1j if count > 2 else 1
     outward = {name: first * cmath.rect(1, -math.tau * place / count) for place, name in enumerate(names)}
@@ -47,7 +47,7 @@ def lay_out(names: Sequence[str], arrows: Sequence[tuple[str, str]]) -> Layout:
     for name, direction in outward.items():
         way, loops[name] = _free_sides(direction, count)
         if (LABEL, name) in arrows:
-            labels[name] = Box(nodes[name] + way * (RADIUS + 88 + 95 * abs(way.real) ** 3), LABEL_SIZE)
+            labels[name] = Box(nodes[name] + way * (RADIUS + 94 + 90 * abs(way.real) ** 3), LABEL_SIZE)
 
     curves = []
     seen: Counter[tuple[str, str]] = Counter()
@@ -100,7 +100,7 @@ def _free_sides(outward: complex, count: int) -> tuple[complex, complex]:
         return -1j, 1j
     side = math.copysign(1, outward.real)
     if count == 3:
-        return cmath.rect(1, -math.pi / 2 + 0.3 * side), 1j
+        return cmath.rect(1, -math.pi / 2 + 0.45 * side), 1j
     turn = cmath.rect(1, 0.85 * side)
     return outward / turn, outward * turn
 

@@ -21,7 +21,7 @@ def report(study: StudyLike, out: str | Path) -> Path:
 
 
 def save_plots(study: StudyLike, folder: str | Path) -> list[Path]:
-    """Write the rounds' EDFs, each choice's EDFs, and the winner's drawings and curves, as far as they exist."""
+    """Write the EDFs of the rounds and of each choice, and the winner's drawings and curves."""
     views = Views(study, live=False)
     analysis, result = views.analysis, views.study.result
     plots = {"rounds": charts.rounds_chart(analysis)}

@@ -20,13 +20,6 @@ def count(number: int | None) -> str:
     return f"{number:,}" if len(digits) < 10 else f"{digits[0]}.{digits[1]}e{len(digits) - 1}"
 
 
-def duration(seconds: float) -> str:
-    """Rounded, and written as `--budget` takes it."""
-    if seconds < 120:
-        return f"{seconds:.0f}s"
-    return f"{seconds / 60:.0f}m" if seconds < 7200 else f"{seconds / 3600:.1f}h".replace(".0h", "h")
-
-
 def ranks(keys: Iterable[str], leaders: Iterable[str]) -> str:
     """Some of the leaders by their places on the leaderboard: `leaders #1, #3`. Empty if there are none."""
     chosen = set(keys)

@@ -17,6 +17,7 @@ from ktgraph.graph import Graph
 from ktgraph.graph_file import parse, to_yaml
 from ktgraph.narrowing import Analyst, StudyLike, narrower_space
 from ktgraph.records import Records, Trial
+from ktgraph.settings import duration
 from ktgraph.space import Space
 from ktgraph.web import charts, text
 from ktgraph.web.drawing import draw
@@ -102,14 +103,9 @@ def _distinct(space: Space) -> int | None:
 
 
 def _compared(result: dict[str, Any]) -> list[dict[str, Any]]:
-    """The winner, then the other finalists and the baselines by score, each once."""
-    others = sorted(
-        [*result["finalists"], result["baseline"], result["supervised"]], key=lambda e: -e["score"]
-    )
-    unique: dict[str, dict[str, Any]] = {}
-    for entry in (result["best"], *others):
-        unique.setdefault(entry["graph_key"], entry)
-    return list(unique.values())
+    """The winner, then the other finalists by score. The baselines are among them."""
+    others = [entry for entry in result["finalists"] if entry["graph_key"] != result["best"]["graph_key"]]
+    return [result["best"], *sorted(others, key=lambda entry: -entry["score"])]
 
 
 def _mistaken_for(confusion: list[list[float]] | None, name: str, classes: list[str]) -> str:
@@ -133,7 +129,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "compared": _compared,
         "describe": wording.describe,
-        "duration": text.duration,
+        "duration": duration,
         "graph": parse,
         "mistaken_for": _mistaken_for,
         "number": text.count,
