@@ -1,24 +1,8 @@
 """Search for the way an image classifier is trained.
 
-Each name is imported when it is first used, so reading a study never loads torch.
+The names are listed in `__init__.pyi`. Each is imported when first used, so reading a study never loads torch.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    pass
-
-_HOMES = {
-    "console": ("quiet",),
-    "data": ("Dataset", "load_data"),
-    "errors": ("InputError",),
-    "training.train": ("train",),
-}
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -71,6 +71,7 @@ METHODS: dict[str, Method] = {
     )
 }
 REFERENCE = "supervised"  # what every result is set beside
+FALLBACK = "fixmatch"  # what is trained where too few labels can tell methods apart
 
 GraphLike = Graph | Mapping[str, Any] | str | Path
 

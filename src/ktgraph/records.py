@@ -151,12 +151,14 @@ class Records:
         self._db.executemany("REPLACE INTO details VALUES (?, ?, ?)", rows)
 
     def forget(self, trial: int) -> None:
-        """Remove a trial that was started and will not be finished."""
-        for table, column in (("trials", "id"), ("details", "trial"), ("draws", "trial")):
+        """Remove a trial that will not be finished. Later draws go too: the rest would favour quick graphs."""
+        first = "SELECT min(rowid) FROM draws WHERE trial = ?"
+        self._db.execute(f"DELETE FROM draws WHERE rowid >= ({first})", (trial,))
+        for table, column in (("trials", "id"), ("details", "trial")):
             self._db.execute(f"DELETE FROM {table} WHERE {column} = ?", (trial,))
 
     def detail(self, trial: int, name: str) -> Any:
-        """A trial's `history`, its `predictions` on validation, or its scores at ASHA's `rungs`; or None."""
+        """A trial's `history`, or its scores at ASHA's `rungs`; or None."""
         row = self._db.execute(
             "SELECT content FROM details WHERE trial = ? AND name = ?", (trial, name)
         ).fetchone()
@@ -171,6 +173,9 @@ class Records:
             raise KeyError(key)
         return parse(json.loads(row[0]))
 
+    def graphs(self) -> dict[str, Graph]:
+        return {key: parse(json.loads(graph)) for key, graph in self._db.execute("SELECT * FROM graphs")}
+
     def save_draws(self, round: Round, draws: Iterable[tuple[int, Combination]]) -> None:
         """Each draw is the trial that scores it, and its choices."""
         choices = round.space.choices.items()
@@ -179,6 +184,9 @@ class Records:
             for trial, drawn in draws
         )
         self._db.executemany("INSERT INTO draws VALUES (?, ?, ?)", rows)
+
+    def drawn_trials(self, round: Round) -> list[int]:
+        return [row[0] for row in self._db.execute("SELECT trial FROM draws WHERE round = ?", (round.name,))]
 
     def finished_draws(self, round: Round) -> int:
         """A cheap sign of whether `draws` has changed."""

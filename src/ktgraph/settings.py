@@ -19,7 +19,7 @@ from ktgraph.models import Model, find_model
 METRICS = ("balanced-accuracy", "accuracy")
 NO_BACKBONE = "none"
 DATA_OPTIONS = ("unlabelled", "labels", "val", "split_seed", "group_by")
-MAY_CHANGE = ("device", "checkpoint_every")
+MAY_CHANGE = ("device", "checkpoint_every", "keep_splits")
 ModelLike = str | Callable[..., Any]
 
 
@@ -79,7 +79,6 @@ class Settings:
     device: str
     checkpoint_every: float
     cross_validate: bool = False
-    validate: bool = True
 
     def lr_of(self, model: Model) -> float:
         """A head, a fine-tuned network and one trained from scratch keep the ratio of their defaults."""
@@ -129,6 +128,7 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
     converters: dict[str, Callable[[Any], Any]] = {
         "model": lambda model: model_name("--model", model),
         "aux_models": aux_model_names,
+        "keep_splits": lambda folder: str(Path(folder).resolve()),
         "no_augment": lambda names: tuple(
             sorted(one_of("--no-augment", n, AUGMENTATIONS) for n in _listed(names))
         ),

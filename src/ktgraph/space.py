@@ -13,10 +13,11 @@ from typing import Any
 
 from ktgraph.canonical import canonical, labels_reach_target
 from ktgraph.errors import InputError, one_of
-from ktgraph.graph import NUMBER_RANGES, TARGET, Edge, Graph, Node
+from ktgraph.graph import LABEL, NUMBER_RANGES, RUN_PREFIX, TARGET, Edge, Graph, Node
 from ktgraph.methods import EMA
 
 MAX_LISTED = 250_000  # combinations with an effect; listing more would take minutes
+MAX_PLACINGS = 120
 Keep = str | Iterable[str] | Mapping[str, Any]
 Combination = Mapping[str, str]
 
@@ -71,6 +72,28 @@ class Space:
         edges = (_edge(name, keys, combination) for name, keys in self._edges.items() if name[1] in receivers)
         return _trainable(nodes, edges)
 
+    def combination(self, form: Graph) -> dict[str, str] | None:
+        """A combination that stands for this canonical graph, if one is found."""
+        placings = itertools.permutations(self.auxiliaries, len(form.nodes) - 1)
+        for slots in itertools.islice(placings, MAX_PLACINGS):
+            names = {LABEL: LABEL, TARGET: TARGET} | dict(
+                zip((n.name for n in form.nodes[1:]), slots, strict=True)
+            )
+            wanted: dict[str, Any] = {name: "cutoff" for name in self.choices if name.endswith(".gate")}
+            for node in form.nodes[1:]:
+                model = EMA if node.ema_of else node.model or f"{RUN_PREFIX}{node.checkpoint}"
+                wanted[f"{names[node.name]}.model"] = model
+                wanted[f"{names[node.name]}.pretrained"] = (
+                    "yes" if form.kind(node.name) == "pretrained" else "no"
+                )
+            for edge in form.edges:
+                ends = f"{names[edge.source]}-to-{names[edge.receiver]}"
+                wanted |= {f"{ends}.{key}": value for key, value in edge._asdict().items()}
+            found = {name: _spelling(wanted.get(name), values) for name, values in self.choices.items()}
+            if self.graph(found, form.nodes[0].model) == form:
+                return found
+        return None
+
     @cached_property
     def listable(self) -> bool:
         total = 0
@@ -80,13 +103,16 @@ class Space:
                 return False
         return True
 
-    def graphs(self, model: str | None = None) -> list[Graph]:
-        """Every distinct graph that can be trained."""
+    def require_listable(self) -> None:
         if not self.listable:
             raise InputError(
                 f"the space has {self.combinations:,} combinations, and at most {MAX_LISTED:,} that differ "
                 "in effect can be listed. Narrow it with --keep."
             )
+
+    def graphs(self, model: str | None = None) -> list[Graph]:
+        """Every distinct graph that can be trained."""
+        self.require_listable()
         forms = (
             _trainable(nodes, edges)
             for nodes, options in self._layouts(model)
@@ -167,6 +193,11 @@ def parse_keep(restrictions: Keep) -> list[tuple[str, tuple[str, ...]]]:
             raise InputError(f"{restriction!r} must look like CHOICE=V1,V2, as in aux.model=resnet32,ema.")
         parsed.append((name.strip(), values))
     return parsed
+
+
+def _spelling(wanted: Any, values: tuple[str, ...]) -> str:
+    """The value as the choice writes it, or else the choice's first."""
+    return next((v for v in values if (float(v) if isinstance(wanted, float) else v) == wanted), values[0])
 
 
 def _edge(ends: tuple[str, str], keys: dict[str, str], combination: Combination) -> Edge | None:

@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ktgraph.errors import InputError
 from ktgraph.folders import is_locked, read_manifest
 from ktgraph.records import Records, Round
 
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from ktgraph.training.run import Run
 
 RECORDS = "records.sqlite"
-BEST = "best"
 
 
 class Study:
@@ -60,8 +58,4 @@ class Study:
         """The winner's run."""
         from ktgraph.training.run import Run
 
-        if not (self.folder / BEST).is_dir():
-            raise InputError(
-                f"{self.folder} has no winner yet. Finish it: ktgraph search --out {self.folder}"
-            )
-        return Run(self.folder / BEST)
+        return Run(self.folder)

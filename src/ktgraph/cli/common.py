@@ -19,14 +19,18 @@ def print_json(content: Any) -> None:
 
 
 def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[object]], *, left: Sequence[int] = (0,)
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    left: Sequence[int] = (0,),
+    compact: bool = False,
 ) -> None:
     """Columns are right-aligned, apart from those in `left`. Cells are text, never markup."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0 if compact else 1))
     for position, title in enumerate(header):
         table.add_column(title, justify="left" if position in left else "right", overflow="fold")
     for row in rows:
@@ -38,3 +42,39 @@ def print_table(
 
 def percent(fraction: float | None) -> str:
     return "–" if fraction is None else f"{fraction:.1%}"
+
+
+def print_lines(*lines: str) -> None:
+    """Paragraphs, wrapped on a terminal."""
+    from rich.console import Console
+
+    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=not sys.stdout.isatty())
+    for line in lines:
+        console.print(line)
+
+
+def print_json_list(items: Iterable[Any]) -> None:
+    """One document, written an item at a time. Nothing is written if the first item fails."""
+    opening = "["
+    for item in items:
+        sys.stdout.write(opening + json.dumps(item, allow_nan=False))
+        opening = ",\n"
+    sys.stdout.write("[]\n" if opening == "[" else "]\n")
+
+
+def print_csv(rows: Iterable[dict[str, Any]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    import csv
+
+    def inert(cell: Any) -> Any:
+        return (
+            f"'{cell}"
+            if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+            else cell
+        )
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for position, row in enumerate(rows):
+        if not position:
+            writer.writerow(map(inert, row))
+        writer.writerow(map(inert, row.values()))

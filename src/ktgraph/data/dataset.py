@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ktgraph.data.readers.folders import check_for_unsorted
 from ktgraph.data.roles import Request, Roles
 from ktgraph.data.splits import UNLABELLED, Splits
 from ktgraph.data.splitting import make_splits
+from ktgraph.data.stratify import ALWAYS_TRAINS
 from ktgraph.errors import InputError, at, in_range, one_of
 
 MAX_CLASSES = 25_000
@@ -76,7 +78,9 @@ class Dataset:
         self.classes = listing.classes
         height, width, self.channels = _typical_shape(listing)
         self.native_size: Size = height, width
-        self.counts = self._expected_counts()
+        roles = self._expected_roles(self._request)
+        self.counts = self._expected_counts(roles)
+        self.validates_on_labels = roles.val_took_labels
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count:,} {part}" for part, count in self.counts.items())
@@ -132,12 +136,20 @@ class Dataset:
         """The classes, counts and skipped images. Only decoding finds the last, so this decodes."""
         return self.split().summary()
 
-    def _expected_counts(self) -> dict[str, int]:
-        """The counts if every image is readable and none is a copy."""
+    @cached_property
+    def possible_folds(self) -> int:
+        """How many folds `split` gives if it may cross-validate."""
+        roles = self._expected_roles(replace(self._request, cross_validate=True))
+        return max(1, len(np.setdiff1d(roles.fold, [ALWAYS_TRAINS])))
+
+    def _expected_roles(self, request: Request) -> Roles:
+        """The roles if every image is readable and none is a copy."""
+        rows = np.flatnonzero(self.listing.class_numbers != UNLABELLED)
+        return Roles(self.listing, rows, rows.astype(np.uint64), request)
+
+    def _expected_counts(self, roles: Roles) -> dict[str, int]:
         listing = self.listing
         has_label = listing.class_numbers != UNLABELLED
-        rows = np.flatnonzero(has_label)
-        roles = Roles(listing, rows, rows.astype(np.uint64), self._request)
         offered = np.sum(~has_label & (listing.parts == TRAIN))
         return {
             "labelled": int(roles.labelled.sum()),

@@ -10,8 +10,7 @@ import psutil
 from ktgraph.augmentations import choose_augmentations
 from ktgraph.data import Dataset
 from ktgraph.graph import RUN_PREFIX
-from ktgraph.methods import EMA
-from ktgraph.models import TIMM_PREFIX, find_model
+from ktgraph.models import MODELS, TIMM_PREFIX, find_model
 from ktgraph.settings import METRICS, NO_BACKBONE, Settings
 from ktgraph.storage import cache_folder
 from ktgraph.training.hardware import choose_device, has_fast_bf16
@@ -22,30 +21,18 @@ from ktgraph.training.workshop import Workshop
 PHOTO_SIDE = 64  # larger images are photos, and get a backbone
 DEFAULT_BACKBONE = "vit_small_patch16_224.augreg_in21k"
 BACKBONE_SIDE = 192
-PUBLISHED_SIDE = 128  # for a timm model that is trained on photos with no backbone beside it
+PUBLISHED_SIDE = 128
 DEFAULT_HEAD = "linear"
 FEWEST_DRAWS, MOST_DRAWS = 3, 8
 FEWEST_UNLABELLED = 100
 DECODED_PER_SECOND = 6e7  # pixels of the originals, on one core
-BF16_WORK = 1e6  # for smaller models, converting costs more than it saves
 
 
 def resolve(given: Mapping[str, Any], data: Dataset, models: Sequence[str] = ()) -> Workshop:
     """`models` are those that the graph or the space names itself. The length and the pool are fitted later."""
-    named = [*([given["model"]] if "model" in given else []), *given.get("aux_models", ()), *models]
-    teachers = [name.removeprefix(RUN_PREFIX) for name in named if name.startswith(RUN_PREFIX)]
-    networks = [name for name in named if name != EMA and not name.startswith(RUN_PREFIX)]
-    given = {**_teachers_backbone(teachers, given), **given}
-    is_photos = max(data.native_size) > PHOTO_SIDE
-    has_heads = any(find_model(name).reads != "pixels" for name in networks)
-    all_named = "model" in given and "aux_models" in given
-    if all_named and not (has_heads or teachers):
-        backbone = NO_BACKBONE  # no node would read its features
-    else:
-        backbone = given.get("backbone", DEFAULT_BACKBONE if is_photos or has_heads else NO_BACKBONE)
-
+    named = [*given.get("aux_models", ()), *models]
+    backbone, side, decoded_size = backbone_and_sizes(given, data, models)
     model = given.get("model", DEFAULT_HEAD if backbone != NO_BACKBONE else _from_scratch(data))
-    side, decoded_size = _sizes(given, data, backbone, model)
     device = choose_device(given.get("device"))
     fastest = given.get("precision", "bf16" if has_fast_bf16(device) else "fp32")
     augmentations = choose_augmentations(
@@ -75,11 +62,10 @@ def resolve(given: Mapping[str, Any], data: Dataset, models: Sequence[str] = ())
         device=device,
         checkpoint_every=given.get("checkpoint_every", 60.0),
     )
-    workshop = open_workshop(settings, data, teachers)
-    for name in networks:
-        workshop.profile(name)
-    if "precision" not in given and device == "cpu" and workshop.profile(model).work < BF16_WORK:
-        workshop.settings = replace(settings, precision="fp32")
+    workshop = open_workshop(settings, data, _teachers(named))
+    for name in (model, *named):
+        workshop.require(name)
+    workshop.settings = replace(settings, precision=given.get("precision", workshop.fastest_precision(model)))
     return workshop
 
 
@@ -143,21 +129,41 @@ def _from_scratch(data: Dataset) -> str:
     return "tiny" if max(data.native_size) < 24 else "resnet32"
 
 
-def _teachers_backbone(teachers: Sequence[str], given: Mapping[str, Any]) -> dict[str, Any]:
-    """A teacher that is a head brings its backbone, so that it reads cached features instead of pixels."""
-    for run in map(Run, teachers):
-        if run.manifest["classifier"]["backbone"] and "backbone" not in given:
-            return {name: run.manifest["settings"][name] for name in ("backbone", "image_size")}
-    return {}
+def _teachers(models: Sequence[str]) -> list[str]:
+    return [name.removeprefix(RUN_PREFIX) for name in models if name.startswith(RUN_PREFIX)]
 
 
-def _sizes(given: Mapping[str, Any], data: Dataset, backbone: str, model: str) -> tuple[int, tuple[int, int]]:
-    """The side that `--image-size` stands for, and the size that images are decoded to."""
+def backbone_and_sizes(
+    given: Mapping[str, Any], data: Dataset, models: Sequence[str] = ()
+) -> tuple[str, int, tuple[int, int]]:
+    """The backbone, the side that `--image-size` stands for, and the size that images are decoded to."""
+    named = [*([given["model"]] if "model" in given else []), *given.get("aux_models", ()), *models]
+    # A teacher that is a head brings its backbone, so that it reads cached features instead of pixels.
+    brought = [
+        run.manifest["settings"]
+        for run in map(Run, _teachers(named))
+        if run.manifest["classifier"]["backbone"]
+    ]
+    if brought and "backbone" not in given:
+        given = {"backbone": brought[0]["backbone"], "image_size": brought[0]["image_size"], **given}
+    has_heads = bool(brought) or any(name in MODELS and MODELS[name].reads != "pixels" for name in named)
+    is_photos = max(data.native_size) > PHOTO_SIDE
+    backbone = given.get("backbone", DEFAULT_BACKBONE if is_photos or has_heads else NO_BACKBONE)
+    if "model" in given and "aux_models" in given and not has_heads:
+        backbone = NO_BACKBONE  # no node would read its features
+
+    model = given.get("model", DEFAULT_HEAD)
+    is_head = model in MODELS and MODELS[model].reads != "pixels"
     if backbone != NO_BACKBONE:
         side = given.get("image_size") or native_side(backbone, BACKBONE_SIDE)
-        return side, data.native_size if max(data.native_size) <= min(side, PHOTO_SIDE) else (side, side)
+        if is_head or "image_size" in given:
+            small = is_head and max(data.native_size) <= min(side, PHOTO_SIDE)
+            return backbone, side, data.native_size if small else (side, side)
     if "image_size" in given:
-        return given["image_size"], (given["image_size"], given["image_size"])
-    if model.startswith(TIMM_PREFIX) and max(data.native_size) > PHOTO_SIDE:
-        return PUBLISHED_SIDE, (PUBLISHED_SIDE, PUBLISHED_SIDE)
-    return max(data.default_size), data.default_size
+        size = given["image_size"], given["image_size"]
+    elif model.startswith(TIMM_PREFIX) or (is_photos and backbone != NO_BACKBONE):
+        # Published networks shrink an image 32 times, and a backbone would gain little from fewer pixels.
+        size = (PUBLISHED_SIDE, PUBLISHED_SIDE) if is_photos else (PHOTO_SIDE, PHOTO_SIDE)
+    else:
+        size = data.default_size
+    return backbone, max(size) if backbone == NO_BACKBONE else side, size

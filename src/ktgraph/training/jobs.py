@@ -42,7 +42,7 @@ class Outcome:
     seconds: float  # this graph's share of the steps' time, earlier stretches included
     resumed_from: int
     diverged: bool
-    weights: list[State] = field(repr=False)  # the target's, in each fold
+    weights: State = field(repr=False)  # the target's, in the first fold
 
 
 Watch = Callable[[Cohort], None]
@@ -84,7 +84,7 @@ class _Stretch:
             for plan, path in zip(self._plans, job.checkpoints, strict=True):
                 restore(path, self._state(plan))
         self._seconds = np.array([load_notes(path).get("seconds", 0.0) for path in job.checkpoints])
-        costs = np.array([trainer.workshop.step_seconds(plan) for plan in self._plans])
+        costs = np.array([trainer.workshop.work_seconds(plan) for plan in self._plans])
         self._shares = costs / costs.sum()
         self._curve_images = int(CURVE_SHARE * job.steps * 3 * trainer.settings.batch_size / CURVE_POINTS)
 
@@ -137,8 +137,8 @@ class _Stretch:
 
     def _outcome(self, place: int, predictions: NDArray[np.int64]) -> Outcome:
         plan, first = self._plans[place], self._cohorts[0]
-        weights = [copied(cohort.target_weights(plan)) for cohort in self._cohorts]
-        finite = all(value.isfinite().all() for state in weights for value in state.values())
+        weights = copied(first.target_weights(plan))
+        finite = all(value.isfinite().all() for value in weights.values())
         return Outcome(
             predictions,
             first.history.to_dict(plan, self._job.graphs[place], first.step),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from ktgraph.canonical import inits, node_keys
@@ -30,6 +30,7 @@ class Plan:
     nodes: dict[str, PlannedNode]
     edges: tuple[Edge, ...]  # between keys
 
+    @cached_property
     def source_only(self) -> dict[str, tuple[str, ...]]:
         """For each node, the tensors that take a pass of their own, without gradients."""
         teaches = {(edge.source, source_tensor(edge.view)) for edge in self.edges}

@@ -18,6 +18,7 @@ from ktgraph.storage import digest, file_digest, write_text
 from ktgraph.training.clock import Clock
 from ktgraph.training.defaults import open_workshop
 from ktgraph.training.features import FeatureCache
+from ktgraph.training.finished import refuse_leaks
 from ktgraph.training.hardware import choose_device
 from ktgraph.training.run import SPLITS, WEIGHTS
 from ktgraph.training.trainer import Trainer
@@ -56,26 +57,28 @@ def resume_workshop(
     return open_workshop(settings, data, earlier["teachers"])
 
 
-def split(data: Dataset, settings: Settings, splits_of: str | Path | None) -> Splits:
+def split(data: Dataset, workshop: Workshop, splits_of: str | Path | None) -> Splits:
     """`splits_of` is a run or study whose images keep their places."""
-    previous = None
+    settings, previous = workshop.settings, None
     if splits_of:
         if not Path(splits_of, SPLITS).is_file():
             raise InputError(f"--keep-splits: {splits_of} is not a run or a study: it has no {SPLITS}.")
         previous = json.loads(Path(splits_of, SPLITS).read_bytes())
-    return data.split(
+    splits = data.split(
         settings.decoded_size,
         max_unlabelled=settings.pool_size,
         cross_validate=settings.cross_validate,
-        validate=settings.validate,
         previous=previous,
     )
+    for run in workshop.finished.values():
+        refuse_leaks(run, splits)
+    return splits
 
 
 def split_again(data: Dataset, workshop: Workshop, earlier: Mapping[str, Any], folder: Path) -> Splits:
     """The splits of earlier work, refusing data or code that has changed since."""
     kept = earlier["given"].get("keep_splits") and folder
-    splits = split(data, workshop.settings, kept)
+    splits = split(data, workshop, kept)
     now, before = splits.summary(), earlier["data"]["summary"]
     if fingerprint(splits) != earlier["data"]["fingerprint"]:
         parts = ("labelled", "unlabelled", "val", "test")
@@ -115,7 +118,9 @@ def manifest(workshop: Workshop, data: Dataset, splits: Splits, given: Mapping[s
             "summary": splits.summary(),
         },
         "settings": workshop.settings.to_dict(),
-        "given": {name: str(given[name]) for name in ("device", "backbone", "keep_splits") if name in given},
+        "given": {
+            name: given[name] for name in ("device", "backbone", "aux_models", "keep_splits") if name in given
+        },
         "teachers": list(workshop.finished),
         "dependencies": dependencies(workshop),
         "versions": {name: version(name) for name in ("ktgraph", "torch", "numpy", "timm")},
@@ -131,18 +136,18 @@ def announce(workshop: Workshop, data: Dataset) -> None:
     """Print the plan, before any slow work."""
     settings, counts = workshop.settings, data.counts
     unlabelled = f"{counts['unlabelled']:,}"
-    if settings.pool_size is not None and settings.pool_size < counts["unlabelled"]:
+    if workshop.pool_size(counts) < counts["unlabelled"]:
         unlabelled = f"{settings.pool_size:,} of {unlabelled}"
     height, width = settings.decoded_size
+    labels = f"{counts['labelled']:,} labelled, {counts['val']:,} validation"
+    if settings.cross_validate and data.possible_folds > 1:
+        labels = f"{counts['labelled'] + counts['val']:,} labelled in {data.possible_folds} folds"
     say(
-        f"Data      {len(data.classes):,} classes at {height}×{width}: {counts['labelled']:,} labelled, "
-        f"{unlabelled} unlabelled, {counts['val']:,} validation, {counts['test']:,} test"
+        f"Data      {len(data.classes):,} classes at {height}×{width}: {labels}, "
+        f"{unlabelled} unlabelled, {counts['test']:,} test"
     )
     if settings.backbone != NO_BACKBONE:
-        pool = min(
-            counts["unlabelled"], counts["unlabelled"] if settings.pool_size is None else settings.pool_size
-        )
-        passes = (counts["labelled"] + pool) * settings.draws + counts["val"] + counts["test"]
+        passes = workshop.feature_passes(counts)
         say(
             f"Backbone  {settings.backbone} (pretrained) at {settings.image_size} px, {settings.draws} views of each "
             f"training image: about {duration(workshop.feature_seconds(passes))} unless cached"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ktgraph.errors import InputError
 from ktgraph.folders import manifest_path, read_manifest
@@ -67,6 +67,12 @@ class Run:
     def channels(self) -> int:
         return self.manifest["classifier"]["channels"]
 
+    def predict(self, images: Any, *, device: str | None = None) -> list[dict[str, Any]]:
+        """The same as `ktgraph.predict`."""
+        from ktgraph.using.predict import predict
+
+        return predict(self, images, device=device)
+
     @cached_property
     def classifier(self) -> Classifier:
         """The model in fp32 on the CPU."""
@@ -76,3 +82,14 @@ class Run:
         return Classifier.restore(
             self.manifest["classifier"], len(self.classes), load_tensors(self.folder / WEIGHTS)
         )
+
+
+class HasFolder(Protocol):
+    folder: Path
+
+
+RunLike = HasFolder | str | Path  # a run or a study
+
+
+def open_run(run: RunLike) -> Run:
+    return run if isinstance(run, Run) else Run(run if isinstance(run, str | Path) else run.folder)

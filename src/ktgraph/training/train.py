@@ -5,16 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from ktgraph.canonical import canonical_with_names, key_of_canonical, require_trainable
+from ktgraph.canonical import canonical_with_names, key_of_canonical
 from ktgraph.console import progress, say
 from ktgraph.data import Dataset
-from ktgraph.errors import InputError, at
+from ktgraph.errors import InputError
 from ktgraph.folders import earlier_manifest, locked, write_manifest
 from ktgraph.graph import RUN_PREFIX, Graph
 from ktgraph.methods import GraphLike, load_graph
 from ktgraph.metrics import accuracy, class_notes, score, tally
-from ktgraph.models import find_model
 from ktgraph.settings import NO_BACKBONE, Options, checked
+from ktgraph.showing import trainable_graph
 from ktgraph.training import preparing
 from ktgraph.training.clock import Clock
 from ktgraph.training.cohort import Cohort
@@ -54,7 +54,7 @@ def train(
         workshop = preparing.resume_workshop(given, earlier, dataset, folder)
     else:
         workshop = _new_workshop(method, drafted, given, dataset)
-    graph = _completed(method, workshop)
+    graph = trainable_graph(method, workshop.settings.model, workshop.settings.aux_models)
     form, names = canonical_with_names(graph)
     key = key_of_canonical(form)
     if earlier and earlier["graph_key"] != key:
@@ -71,7 +71,7 @@ def train(
             run.result["resumed_from_step"] = workshop.settings.steps
             return run
     else:
-        splits = preparing.split(dataset, workshop.settings, given.get("keep_splits"))
+        splits = preparing.split(dataset, workshop, given.get("keep_splits"))
     clock = Clock(workshop.settings.checkpoint_every)
     trainer = preparing.open_trainer(workshop, splits, clock)
 
@@ -85,19 +85,14 @@ def train(
         preparing.save_splits(folder, splits)
         outcome = _fit(trainer, form, {new: old for old, new in names.items()}, folder, clock, callback)
         result = {"graph_key": key, **_scores(trainer, outcome)}
-        deliver(folder, trainer, graph, outcome.weights[0], 0, outcome.history, manifest, result)
+        deliver(folder, trainer, graph, outcome.weights, 0, outcome.history, manifest, result)
         (folder / CHECKPOINT).unlink(missing_ok=True)
     return Run(folder)
 
 
 def _draft(method: GraphLike, given: dict[str, Any]) -> Graph:
     """The graph as the user gave it, checked. A model that it names for its target counts as `--model`."""
-    graph = load_graph(method, given.get("aux_models", ()))
-    with at(method if isinstance(method, str | Path) else "the graph"):
-        require_trainable(graph)
-        for node in graph.nodes:
-            if node.model:
-                find_model(node.model, f"node {node.name!r}, model")
+    graph = trainable_graph(method, None, given.get("aux_models", ()))
     if named := graph.node(graph.target).model:
         if given.setdefault("model", named) != named:
             say(f"--model {given['model']} takes the place of the graph's target, {named}.")
@@ -125,13 +120,6 @@ def _new_workshop(method: GraphLike, graph: Graph, given: Mapping[str, Any], dat
         steps = min(full_length(workshop, data), rounded(max(FEWEST_STEPS, TRAINING_SECONDS / step)))
         workshop.settings = replace(settings, steps=steps)
     return workshop
-
-
-def _completed(method: GraphLike, workshop: Workshop) -> Graph:
-    settings = workshop.settings
-    return (
-        load_graph(method, settings.aux_models).with_target_model(settings.model).with_model(settings.model)
-    )
 
 
 def _fit(
@@ -186,7 +174,7 @@ def _scores(trainer: Trainer, outcome: Outcome) -> dict[str, Any]:
     splits, settings = trainer.splits, trainer.settings
     truth = splits.labels[splits.validated]
     # The test images are scored in fp32, as `evaluate` and `predict` would.
-    tested = trainer.predict(outcome.weights[0], 0, splits.test, "fp32")
+    tested = trainer.predict(outcome.weights, 0, splits.test, "fp32")
     counts = tally(splits.classes, truth, outcome.predictions)
     return {
         "steps": settings.steps,

@@ -12,7 +12,6 @@ from ktgraph.data import Fold, Splits
 from ktgraph.training.bank import Bank
 from ktgraph.training.classifier import Classifier
 from ktgraph.training.cohort import Cohort
-from ktgraph.training.finished import refuse_leaks
 from ktgraph.training.hardware import keep_freed_memory, memory_bytes, to_device
 from ktgraph.training.networks import placed
 from ktgraph.training.plan import Plan, PlannedNode, merge
@@ -31,8 +30,6 @@ class Trainer:
     def __init__(self, workshop: Workshop, splits: Splits, features: Tensor | None = None) -> None:
         self.workshop, self.splits, self.settings = workshop, splits, workshop.settings
         self.device = torch.device(self.settings.device)
-        for run in workshop.finished.values():
-            refuse_leaks(run, splits)
         keep_freed_memory()
         fits = splits.images.nbytes < memory_bytes(self.device) / 4
         pixels = to_device(splits.images, self.device if fits else torch.device("cpu"))
@@ -82,7 +79,7 @@ class Trainer:
         return Bank(nodes, source_only, self.workshop.model(nodes[0].model), placed(module, self.device))
 
     def _banks(self, plan: Plan, seed: int) -> Iterator[Bank]:
-        source_only = plan.source_only()
+        source_only = plan.source_only
 
         def role(node: PlannedNode) -> tuple:
             return node.model, node.kind == "trained", node.receives, source_only[node.key]

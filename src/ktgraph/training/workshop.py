@@ -1,25 +1,31 @@
 """The networks that a piece of work uses, and what training them will cost. It needs no decoded images."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from torch import nn
 
 from ktgraph import plugins
 from ktgraph.errors import InputError
+from ktgraph.graph import RUN_PREFIX
+from ktgraph.methods import EMA
 from ktgraph.models import Model, find_model
 from ktgraph.settings import NO_BACKBONE, Settings
 from ktgraph.storage import digest
 from ktgraph.training.cost import BYTES_PER_ACTIVATION, Profile, profile, work_rate
 from ktgraph.training.finished import teacher_model
+from ktgraph.training.hardware import has_fast_bf16
 from ktgraph.training.networks import build_network
 from ktgraph.training.plan import Plan, PlannedNode
 from ktgraph.training.published import Backbone
 from ktgraph.training.run import Run
 
-SECONDS_PER_LAYER = 25e-6  # Python's share of one pass through one layer
+SECONDS_PER_CALL = 30e-6  # Python's share of one pass through one layer
+SECONDS_PER_AUGMENTED_VALUE = 2e-9
 SECONDS_PER_LOGIT = 5e-9  # for an edge's loss and its gradient, on a CPU
 BACKBONE_EFFICIENCY = 0.85
+BF16_WORK = 1e4  # for smaller models, converting costs more than it saves
 
 
 class Workshop:
@@ -31,6 +37,15 @@ class Workshop:
         self._models: dict[str, Model] = {}
         self._profiles: dict[str, Profile] = {}
         self._own_code: dict[str, str] = {}
+
+    def require(self, name: str) -> None:
+        """Check that a name from a list of models can be built and takes these images."""
+        if name != EMA:
+            self.profile(name.removeprefix(RUN_PREFIX))
+
+    def fastest_precision(self, name: str) -> str:
+        small = self.settings.device == "cpu" and self.profile(name).work < BF16_WORK
+        return "bf16" if has_fast_bf16(self.settings.device) and not small else "fp32"
 
     def add_teacher(self, folder: str) -> None:
         self.finished[folder] = Run(folder)
@@ -77,6 +92,17 @@ class Workshop:
         assert self.backbone
         return profile(self.backbone, (*self.settings.decoded_size, self.channels), "the backbone")
 
+    def pool_size(self, counts: Mapping[str, int]) -> int:
+        most = self.settings.pool_size
+        return counts["unlabelled"] if most is None else min(most, counts["unlabelled"])
+
+    def feature_passes(self, counts: Mapping[str, int]) -> int:
+        return (
+            (counts["labelled"] + self.pool_size(counts)) * self.settings.draws
+            + counts["val"]
+            + counts["test"]
+        )
+
     def feature_seconds(self, passes: int) -> float:
         rate = work_rate(self.settings.device, self.settings.backbone_precision) * BACKBONE_EFFICIENCY
         return passes * self.backbone_profile.work / rate
@@ -85,20 +111,34 @@ class Workshop:
         """Of a forward pass."""
         return images * self.profile(name).work / work_rate(self.settings.device, self.settings.precision)
 
-    def step_seconds(self, plan: Plan, *, alone: bool = False) -> float:
-        """In a large cohort, small models are stacked and Python's share is spread thin; `alone`, it is not."""
+    def work_seconds(self, plan: Plan) -> float:
+        """The arithmetic of one step, which is all that a graph adds to a large cohort of small models."""
         total = 0.0
-        for key, source_only in plan.source_only().items():
+        for key, source_only in plan.source_only.items():
             node = plan.nodes[key]
             total += self.pass_seconds(
                 node.model, 3 * self._images(node.receives) + self._images(source_only)
             )
-            if alone or not self.model(node.model).stacks:
-                passes = 3 * bool(node.receives) + len(source_only)
-                total += SECONDS_PER_LAYER * passes * (self.profile(node.model).layers + 4)
-        if self.settings.device == "cpu":
-            total += SECONDS_PER_LOGIT * len(self.classes) * self._images([edge.view for edge in plan.edges])
-        return total
+        return total + self._on_device(SECONDS_PER_LOGIT) * len(self.classes) * self._images(
+            [e.view for e in plan.edges]
+        )
+
+    def step_seconds(self, plan: Plan) -> float:
+        """One step of a merged graph, with Python's share and the augmentation."""
+        banks, tensors = {}, set()
+        for key, source_only in plan.source_only.items():
+            node, model = plan.nodes[key], self.model(plan.nodes[key].model)
+            bank = (node.model, node.receives, source_only) if model.stacks else key
+            banks[bank] = (3 * bool(node.receives) + len(source_only)) * (self.profile(node.model).layers + 1)
+            tensors |= {name for name in (*node.receives, *source_only) if model.reads == "pixels"}
+        calls = sum(banks.values()) + 6 * len({edge[2:5] for edge in plan.edges}) + 8
+        values = math.prod(self.settings.decoded_size) * self.channels
+        augmented = values * (self._images(list(tensors)) + 3 * self._images(list(tensors & {"strong"})))
+        overhead = SECONDS_PER_CALL * calls + self._on_device(SECONDS_PER_AUGMENTED_VALUE) * augmented
+        return self.work_seconds(plan) + overhead
+
+    def _on_device(self, cpu_seconds: float) -> float:
+        return cpu_seconds if self.settings.device == "cpu" else cpu_seconds / 100
 
     def bytes_of(self, node: PlannedNode) -> int:
         size = self.profile(node.model)

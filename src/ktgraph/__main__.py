@@ -1,0 +1,3 @@
+from ktgraph.cli import main
+
+main()

@@ -1,0 +1,71 @@
+"""How far a validation score can be trusted, given which images each seed's model got right."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ktgraph.metrics import image_weights
+
+Right = NDArray[np.bool_]  # seeds × images
+FALSE_CLAIMS = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    metric: str
+    truth: NDArray[np.int64]
+    groups: NDArray[np.int64]
+
+    @property
+    def weights(self) -> NDArray[np.float64]:
+        return image_weights(self.metric, self.truth)
+
+    def squares(self, values: NDArray[np.float64]) -> float:
+        """The images of a group stand or fall together."""
+        totals = np.bincount(np.unique(self.groups, return_inverse=True)[1], self.weights * values)
+        return float(totals @ totals)
+
+    @property
+    def effective_size(self) -> float:
+        """Kish's: how many independent, equally weighted images would tell as much."""
+        return 1 / self.squares(np.ones(len(self.truth)))
+
+
+def interval(validation: Validation, right: Right) -> tuple[float, float]:
+    """95%: Wilson's interval for the images, widened by Student's for the seeds."""
+    scores = right @ validation.weights
+    mean, z = min(float(scores.mean()), 1.0), NormalDist().inv_cdf(0.975)
+    pull = z**2 / validation.effective_size
+    centre = (mean + pull / 2) / (1 + pull)
+    half = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
+    seeds = _seed_margin(scores, 0.975)
+    return (
+        max(0.0, mean - math.hypot(mean - (centre - half), seeds)),
+        min(1.0, mean + math.hypot(centre + half - mean, seeds)),
+    )
+
+
+def gain(validation: Validation, right: Right, baseline: Right, graphs: int) -> tuple[float, float]:
+    """The lead over the baseline, and the noise that it must exceed to count.
+
+    Fresh seeds undo a lucky seed, but not a graph that was picked because it suits these very images. So the
+    images' share of the noise is corrected for all the `graphs` that competed (Bonferroni).
+    """
+    difference = right.astype(float) - baseline
+    leads = difference @ validation.weights
+    lead = float(leads.mean())
+    # One image each way is added, as a few images on which two models agree do not prove that they always do.
+    variance = validation.squares(difference.mean(0) - lead) + 2 / validation.effective_size**2
+    images = NormalDist().inv_cdf(1 - FALSE_CLAIMS / max(graphs, 1)) * math.sqrt(variance)
+    return lead, math.hypot(images, _seed_margin(leads, 1 - FALSE_CLAIMS))
+
+
+def _seed_margin(values: NDArray[np.float64], level: float) -> float:
+    if len(values) < 2:
+        return 0.0
+    from scipy.special import stdtrit
+
+    return float(stdtrit(len(values) - 1, level) * values.std(ddof=1) / math.sqrt(len(values)))

@@ -1,0 +1,72 @@
+"""The command line. Each command turns its arguments into one call, and imports only what that needs."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from ktgraph.cli import inspecting, narrowing, training, using
+from ktgraph.errors import InputError
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (
+    training.demo,
+    training.search,
+    training.train,
+    inspecting.data,
+    inspecting.show,
+    inspecting.space,
+    inspecting.trials,
+    narrowing.analyze,
+    narrowing.narrow,
+    narrowing.ui,
+    narrowing.report,
+    using.predict,
+    using.evaluate,
+    using.export,
+    inspecting.cache,
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def ktgraph(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Search for the way an image classifier is trained. Start with `ktgraph demo`."""
+    if version:
+        from importlib import metadata
+
+        print(metadata.version("ktgraph"))
+        raise typer.Exit
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):  # a terminal that lacks an arrow still gets the result
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="ktgraph")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        print(
+            f"Error: {os.strerror(error.errno)}{f': {error.filename}' if error.filename else ''}.",
+            file=sys.stderr,
+        )
+        sys.exit(1)
+    except SystemExit as exit:
+        if exit.code == INTERRUPTED:
+            print("Stopped. The work so far is kept: run the command again to resume.", file=sys.stderr)
+        raise

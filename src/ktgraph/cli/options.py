@@ -1,0 +1,93 @@
+"""The options that several commands share, declared once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Command = Callable[..., None]
+
+
+def _option(kind: Any, help: str, metavar: str | None = None, *names: str) -> Any:
+    return Annotated[kind | None, typer.Option(*names, metavar=metavar, help=help, show_default=False)]
+
+
+DATA = {
+    "unlabelled": _option(str, "More images for the pool; `none` says that every folder is a class.", "PATH"),
+    "labels": _option(int, "Keep this many labels, stratified, and hide the rest.", "N"),
+    "val": _option(int, "The number of validation images.", "N"),
+    "split_seed": _option(int, "The seed of the splits and of the labelled subset.", "N"),
+    "group_by": _option(str, "Keep related images on one side of every split.", "folder|REGEX"),
+}
+VIEWS = {
+    "image_size": _option(int, "The side, in pixels, that the model or its backbone sees.", "N"),
+    "flip": _option(
+        bool, "Flip images left to right. Default: only colour images.", None, "--flip/--no-flip"
+    ),
+    "no_augment": _option(str, "Augmentations to turn off, such as colour,solarize.", "A,B"),
+    "backbone": _option(str, "A frozen timm model or weights folder. Default: one for photos.", "NAME|none"),
+}
+PLUGIN = {"plugin": _option(list[Path], "Your own models, gates, losses and methods. Repeatable.", "FILE.py")}
+AUX_MODELS = {"aux_models": _option(str, "The auxiliary nodes' models; also `ema` and `run:FOLDER`.", "A,B")}
+MODEL = {"model": _option(str, "The model to deliver: tiny, resnet32, wrn28_2, linear, timm:NAME, …", "NAME")}
+DEVICE = {"device": _option(str, "cpu, cuda or cuda:N. Default: a GPU if there is one.", "NAME")}
+SEED = {"seed": _option(int, "The seed of weights, batches, augmentation and the search's draws.", "N")}
+TRAINING = {
+    **DATA,
+    "keep_splits": _option(Path, "An earlier run or study, whose images keep their splits.", "FOLDER"),
+    "metric": _option(str, "What a score is.", "balanced-accuracy|accuracy"),
+    **MODEL,
+    **AUX_MODELS,
+    **VIEWS,
+    "pool_size": _option(int, "The most unlabelled images to use. Default: what fits the time.", "N"),
+    "draws": _option(int, "Views of each image whose backbone features are cached.", "N"),
+    "steps": _option(int, "The length of a full run.", "N"),
+    "batch_size": _option(int, "Labelled images a step.", "N"),
+    "pool_ratio": _option(int, "Pool images to each labelled one.", "N"),
+    "lr": _option(float, "The target's learning rate.", "X"),
+    "weight_decay": _option(float, "SGD's weight decay.", "X"),
+    **SEED,
+    **DEVICE,
+    "precision": _option(str, "Default: bf16 where it is faster.", "auto|fp32|bf16"),
+    "checkpoint_every": _option(str, "How often to save. Default: 60s.", "TIME"),
+    **PLUGIN,
+}
+NODES = {"nodes": _option(int, "Networks in a graph, the target included.", "N")}
+LIMITS = {
+    "budget": _option(str, "Wall-clock time for the current round: 90s, 30m, 8h.", "TIME"),
+    "trials": _option(int, "Distinct graphs in the current round, known methods included.", "N"),
+    "strategy": _option(str, "How graphs are chosen.", "auto|random|asha|exhaustive"),
+    "finals": _option(int, "Fresh seeds for each finalist; 0 skips the finals.", "N"),
+}
+SEARCH = {
+    "space": _option(str, "semi-supervised, collaborative, dcl or a space file.", "NAME|FILE"),
+    **NODES,
+    "keep": _option(list[str], "Keep only these values of a choice. Repeatable.", "CHOICE=V1,V2"),
+    **LIMITS,
+    "rounds": _option(int, "Narrow the space unattended, for up to this many rounds.", "N"),
+}
+
+
+def taking(*groups: dict[str, Any]) -> Callable[[Command], Command]:
+    """Add shared options to a command. It gets those that were given as `**options`."""
+    shared = {name: annotation for group in groups for name, annotation in group.items()}
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def call(**arguments: Any) -> None:
+            command(**{name: v for name, v in arguments.items() if not (name in shared and v is None)})
+
+        parameters = inspect.signature(command, eval_str=True).parameters.values()
+        own = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters if each.kind != each.VAR_KEYWORD]
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            for name, annotation in shared.items()
+        ]
+        call.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        call.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
+        return call
+
+    return decorate

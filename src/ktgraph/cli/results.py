@@ -1,0 +1,105 @@
+"""Results in words and tables."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ktgraph.cli.common import percent, print_lines, print_table
+
+MOST_CONFUSED_CLASSES = 10
+WORST_CLASSES = 5
+
+
+def print_search(result: Mapping[str, Any], folder: Path) -> None:
+    from ktgraph.graph_file import parse
+    from ktgraph.settings import duration
+    from ktgraph.wording import describe
+
+    best, validation = result["best"], result["validation"]
+    print_lines("", f"{result['trials']:,} graphs in {duration(result['seconds'])}. {result['verdict']}", "")
+    print_lines(
+        f"The winner is {best['method'] or 'graph ' + best['graph_key']}.",
+        *describe(parse(best["graph"])),
+        "",
+    )
+    entries = {"Winner": best, "Best known method": result["baseline"], "Supervised": result["supervised"]}
+    if result["gain"] and not result["gain"]["claimed"]:
+        found = next(e for e in result["finalists"] if e["graph_key"] == result["gain"]["graph_key"])
+        entries = {
+            "Winner, the best known method": best,
+            "Best searched graph": found,
+            "Supervised": result["supervised"],
+        }
+    print_table(
+        ("", "Method", "Score", "95% interval", "Test accuracy"),
+        (
+            (
+                title,
+                e["method"] or e["graph_key"],
+                percent(e["score"]),
+                span(e["interval"]),
+                percent(e["test_accuracy"]),
+            )
+            for title, e in entries.items()
+            if e
+        ),
+        left=(0, 1),
+    )
+    folds = f" in {validation['folds']} folds" if validation["folds"] > 1 else ""
+    seeds = f"the mean of {best['seeds']} seeds" if best["seeds"] > 1 else "from one seed"
+    metric = result["metric"].replace("-", " ")
+    print_lines("", f"Score is {metric} on {validation['images']:,} validation images{folds}, {seeds}.", "")
+    print_classes(result["data"]["classes"], best["recall"], best["confusion"])
+    _print_delivery(result, folder / "best", folder)
+
+
+def print_run(result: Mapping[str, Any], folder: Path) -> None:
+    scores = [
+        f"{name} {percent(result[key])} ({result['data'][part]:,} images)"
+        for name, key, part in (
+            (f"validation {result['metric'].replace('-', ' ')}", "score", "val"),
+            ("test accuracy", "test_accuracy", "test"),
+        )
+        if result[key] is not None
+    ]
+    trained = f"Trained {result['steps']:,} steps in {result['train_seconds']:.1f}s"
+    print_lines("", f"{trained}: {', '.join(scores) or 'there are no validation images to score it on'}.", "")
+    print_classes(result["data"]["classes"], result["recall"], result["confusion"])
+    _print_delivery(result, folder, folder)
+
+
+def print_classes(
+    classes: Sequence[str], recall: Mapping[str, list[int]], confusion: list[list[int]] | None
+) -> None:
+    """With few classes, the confusion matrix; with many, the worst of them."""
+    scored = {name: counts for name, counts in recall.items() if counts[1]}
+    if not scored:
+        return
+    if confusion and len(classes) <= MOST_CONFUSED_CLASSES:
+        rows = [
+            (name, "{:,} of {:,}".format(*recall[name]), *(count or "·" for count in row))
+            for name, row in zip(classes, confusion, strict=True)
+        ]
+        print_table(("True class", "Found", *(f"→ {name}" for name in classes)), rows, compact=True)
+    else:
+        worst = sorted(scored, key=lambda name: scored[name][0] / scored[name][1])[:WORST_CLASSES]
+        print_table(
+            ("Weakest classes", "Found"), ((name, "{:,} of {:,}".format(*scored[name])) for name in worst)
+        )
+    print_lines("")
+
+
+def span(interval: Sequence[float]) -> str:
+    return f"{percent(interval[0])} to {percent(interval[1])}"
+
+
+def _print_delivery(result: Mapping[str, Any], run: Path, argument: Path) -> None:
+    model = result["model"]
+    name = f"{model['name']} on pretrained {model['backbone']}" if model["backbone"] else model["name"]
+    print_lines(
+        *result["notes"],
+        f"The model is in {run}: {name}, {model['parameters']:,} parameters, {model['bytes'] / 1e6:.1f} MB, "
+        f"{model['latency_ms']:.1f} ms an image on this {'GPU' if model['device'] == 'cuda' else 'CPU'}.",
+        f"Use it with: ktgraph predict {shlex.quote(str(argument))} IMAGES",
+    )

@@ -1,0 +1,80 @@
+"""A search's progress on standard error: a live panel on a terminal, and a line now and then in a log."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from ktgraph.console import say, stderr
+from ktgraph.records import Round
+from ktgraph.searching.book import Book
+from ktgraph.settings import duration
+from ktgraph.wording import outline
+
+LEADERS = 5
+PANEL_EVERY, LINE_EVERY = 0.25, 10.0
+
+
+class Display:
+    def __init__(self, book: Book, round: Round, spent: Callable[[], float]) -> None:
+        self._book, self._round, self._spent = book, round, spent
+        self._live: Live | None = None
+        self._shown_at = -math.inf
+        self._phase, self._work = "", ""
+        self._leaders: list[tuple[float, str]] = []
+        self._done = 0
+
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        if not stderr.is_terminal:
+            yield
+            return
+        with Live(console=stderr, auto_refresh=False, transient=True, redirect_stdout=False) as self._live:
+            yield
+
+    def phase(self, name: str) -> None:
+        self._phase, self._work, self._shown_at = name, "", -math.inf
+        self.refresh(changed=True)
+
+    def working(self, graphs: int, steps: int) -> None:
+        self._work = f"training {graphs} graph{'s' * (graphs > 1)} to step {steps:,}"
+
+    def refresh(self, *, changed: bool = False) -> None:
+        book = self._book
+        if changed:
+            self._done = len(
+                {t.graph_key for t in book.trials.values() if t.round == book.round and t.reached}
+            )
+            self._leaders = [
+                (trial.score or 0, book.known.get(trial.graph_key) or outline(book.graphs[trial.graph_key]))
+                for trial in itertools.islice(book.in_space(book.ranked(book.steps)), LEADERS)
+            ]
+        if time.monotonic() - self._shown_at < (PANEL_EVERY if self._live else LINE_EVERY):
+            return
+        self._shown_at = time.monotonic()
+        share = max(
+            self._spent() / (self._round.budget or math.inf), self._done / (self._round.trials or math.inf)
+        )
+        left = f", {duration(self._spent() * max(1 / share - 1, 0))} left" if share else ""
+        status = (
+            f"Round {book.round}, {self._phase}: {self._done:,} graphs in {duration(self._spent())}{left}"
+        )
+        if not self._live:
+            say(status + "".join(f"; leader {score:.1%} {name}" for score, name in self._leaders[:1]))
+            return
+        table = Table.grid(padding=(0, 2))
+        table.add_column(justify="right", style="bold", no_wrap=True, min_width=6)
+        table.add_column(no_wrap=True, overflow="ellipsis", max_width=max(stderr.width - 10, 10))
+        for score, name in self._leaders:
+            table.add_row(Text(f"{score:.1%}"), Text(name))
+        bar = ProgressBar(total=1, completed=min(share, 1), width=min(stderr.width, 72))
+        self._live.update(
+            Group(Text(status), bar, Text(), Text(self._work, style="dim"), table), refresh=True
+        )

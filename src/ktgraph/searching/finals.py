@@ -1,0 +1,111 @@
+"""The finals: the leaders and the best known methods train again on fresh seeds, and those runs decide."""
+
+import itertools
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ktgraph.graph import Graph
+from ktgraph.methods import REFERENCE
+from ktgraph.records import Trial
+from ktgraph.searching.book import Request
+from ktgraph.searching.coordinator import OVERRUN, Coordinator
+from ktgraph.searching.pace import Pace
+from ktgraph.training.clock import OutOfTime
+from ktgraph.training.jobs import run_job
+
+DELIVERY_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Format:
+    seeds: int
+    challengers: int
+    known: int  # besides the reference
+
+
+def closing_seconds(pace: Pace, graphs: Sequence[Graph], seeds: int, refits: bool, test_images: int) -> float:
+    """After the finals' runs: training on all labels, scoring three graphs on the test split, and writing."""
+    steps = pace.workshop.settings.steps
+    refit = max(pace.cohort([graph], steps, folds=1) for graph in graphs) if refits else 0.0
+    return refit + pace.scoring(min(3, len(graphs)) * max(seeds, 1) * test_images) + DELIVERY_SECONDS
+
+
+class Finals:
+    def __init__(self, coordinator: Coordinator, format: Format) -> None:
+        self._coordinator, self._format = coordinator, format
+        self._book, self._ledger = coordinator.book, coordinator.ledger
+        rounds = self._ledger.records.rounds()
+        used = [seed for round in rounds if round.result for seed in round.result["seeds"]]
+        used += [trial.seed for trial in self._ledger.finals.values() if trial.round != self._book.round]
+        self._first_seed = max([self._book.seed, *used]) + 1
+
+    def finalists(self) -> list[Trial]:
+        """The search's own trial of each. Leaders of short runs fill the places that full runs leave."""
+        book, format = self._book, self._format
+        full = book.ranked(book.steps)
+        known = [trial for trial in full if trial.graph_key in book.known]
+        reference = [trial for trial in known if book.known[trial.graph_key] == REFERENCE]
+        others = [trial for trial in known if trial not in reference][: format.known]
+        lengths = sorted({steps for _, steps in book.trials} if format.seeds else {book.steps}, reverse=True)
+        challengers: dict[str, Trial] = {}
+        for trial in book.in_space(itertools.chain.from_iterable(map(book.ranked, lengths))):
+            if len(challengers) == (format.challengers if format.seeds else 1):
+                break
+            if trial.graph_key not in book.known:
+                challengers.setdefault(trial.graph_key, trial)
+        return [*reference, *others, *challengers.values()]
+
+    def seconds(self) -> float:
+        """What the finals would take if they began now."""
+        graphs = [self._book.graphs[trial.graph_key] for trial in self.finalists()]
+        if not graphs:
+            return 0.0
+        # Challengers that are still to be found are taken to cost what the finalists so far do.
+        places = 1 + self._format.known + self._format.challengers
+        each_seed = self._coordinator.pace.cohort(graphs, self._book.steps) * max(1, places / len(graphs))
+        return self._format.seeds * each_seed + self._closing(graphs)
+
+    def run(self) -> dict[str, list[Trial]]:
+        """Each finalist's complete trials, on the same seeds for all. With no finals, the search's own."""
+        coordinator, book, finalists = self._coordinator, self._book, self.finalists()
+        graphs = [book.graphs[trial.graph_key] for trial in finalists]
+        seeds = []
+        coordinator.allow(self._closing(graphs) if graphs else 0)
+        try:
+            for seed in range(self._first_seed, self._first_seed + self._format.seeds * bool(graphs)):
+                coordinator.display.phase(f"finals, seed {len(seeds) + 1} of {self._format.seeds}")
+                begun = any((trial.graph_key, seed) in self._ledger.finals for trial in finalists)
+                needed = coordinator.pace.cohort(graphs, book.steps) + self._closing(graphs)
+                if not begun and needed > coordinator.left + OVERRUN * coordinator.budget:
+                    break
+                coordinator.finish(
+                    self._ledger.enrol([Request(g, "final", book.steps) for g in graphs], seed)
+                )
+                seeds.append(seed)
+        except OutOfTime:
+            pass
+        self._ledger.abandon(list(self._ledger.running.values()))
+        coordinator.allow(0)
+        if not seeds:
+            return self._without_finals(finalists)
+        runs = {t.graph_key: [self._ledger.finals[t.graph_key, seed] for seed in seeds] for t in finalists}
+        sound = {key: trials for key, trials in runs.items() if all(t.state == "complete" for t in trials)}
+        return sound if any(key in book.known for key in sound) else self._without_finals(finalists)
+
+    def _without_finals(self, finalists: Sequence[Trial]) -> dict[str, list[Trial]]:
+        full = [trial for trial in finalists if trial.steps == self._book.steps]
+        challenger = [trial for trial in full if trial.graph_key not in self._book.known][:1]
+        for trial in challenger:
+            if not self._ledger.has_kept(trial):  # it took the lead only when narrowing removed others
+                coordinator = self._coordinator
+                with suppress(OutOfTime):
+                    job = coordinator.job([trial], trial.steps)
+                    self._ledger.keep(trial, run_job(coordinator.trainer, job, coordinator.clock)[0])
+        entered = [trial for trial in full if trial.graph_key in self._book.known] + challenger
+        return {trial.graph_key: [trial] for trial in entered if self._ledger.has_kept(trial)}
+
+    def _closing(self, graphs: Sequence[Graph]) -> float:
+        splits = self._coordinator.trainer.splits
+        refits = splits.all_labels is not None
+        return closing_seconds(self._coordinator.pace, graphs, self._format.seeds, refits, len(splits.test))

@@ -1,0 +1,140 @@
+"""Starting a study, or opening one again and refusing what conflicts with it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ktgraph.data import Dataset, Splits
+from ktgraph.errors import InputError, in_range, one_of
+from ktgraph.narrowing import narrower_space
+from ktgraph.searching.planning import known_graphs, plan_search
+from ktgraph.searching.strategies import STRATEGIES
+from ktgraph.settings import refuse_conflicts
+from ktgraph.space import Keep, Space, parse_keep
+from ktgraph.spaces import SPACES, SpaceLike, load_space
+from ktgraph.training import preparing
+from ktgraph.training.workshop import Workshop
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """None wherever the user left an option unsaid."""
+
+    space: SpaceLike | None
+    nodes: int | None
+    keep: Keep | None
+    budget: float | None
+    trials: int | None
+    strategy: str | None
+    finals: int | None
+    rounds: int | None
+
+    def __post_init__(self) -> None:
+        for name, low in (("trials", 1), ("finals", 0), ("rounds", 1)):
+            if (value := getattr(self, name)) is not None:
+                in_range(f"--{name}", value, low, whole=True)
+        if self.strategy is not None:
+            one_of("--strategy", self.strategy, STRATEGIES)
+
+    def first_space(self, default: str, given: Mapping[str, Any]) -> Space:
+        space = default if self.space is None else self.space
+        loaded = load_space(
+            space, nodes=self.nodes, aux_models=given.get("aux_models", ()), keep=self.keep or ()
+        )
+        return narrower_space(loaded, [])  # which refuses a space with nothing to train
+
+    @property
+    def restrictions(self) -> list[str]:
+        return sorted(f"{name}={','.join(sorted(values))}" for name, values in parse_keep(self.keep or ()))
+
+
+@dataclass(frozen=True)
+class Opened:
+    workshop: Workshop
+    splits: Splits
+    manifest: dict[str, Any]
+
+
+def new_study(data: Dataset, given: Mapping[str, Any], options: SearchOptions, spent: float) -> Opened:
+    default = "semi-supervised" if data.counts["unlabelled"] else "collaborative"
+    space = options.first_space(default, given)
+    # Models are ours to size only if nothing that the user wrote names any.
+    usual = {recipe.models for recipe in SPACES.values()}
+    models_are_open = "aux_models" not in given and all(
+        space.choices[f"{name}.model"] in usual for name in space.auxiliaries
+    )
+    plan = plan_search(
+        data,
+        given,
+        space,
+        models_are_open=models_are_open,
+        budget=options.budget,
+        trials=options.trials,
+        finals=options.finals,
+        unlimited=options.budget is None and (options.trials is not None or options.strategy == "exhaustive"),
+        spent=spent,
+    )
+    if options.strategy == "exhaustive":
+        plan.space.require_listable()
+    preparing.announce(plan.workshop, data)
+    splits = preparing.split(data, plan.workshop, given.get("keep_splits"))
+    if not len(splits.validated):
+        raise InputError(
+            "a search needs validation images, and each class has only one label or one group. "
+            "Label more, or train a fixed method with `ktgraph train`."
+        )
+    search = {
+        "strategy": options.strategy or "auto",
+        "rounds": options.rounds or 1,
+        "default_space": default,
+        "asked_space": space.to_dict(),
+        "nodes": len(space.auxiliaries) + 1,
+        "keep": options.restrictions,
+        "finals": options.finals,
+        "format": asdict(plan.format),
+        "slowness": plan.slowness,
+        "first_round": {"space": plan.space.to_dict(), "budget": plan.budget, "trials": options.trials},
+    }
+    known = {key: name for key, (name, _) in known_graphs(plan.workshop.settings).items()}
+    manifest = preparing.manifest(plan.workshop, data, splits, given) | {
+        "search": search,
+        "known_methods": known,
+    }
+    return Opened(plan.workshop, splits, manifest)
+
+
+def reopen_study(
+    folder: Path, earlier: dict[str, Any], data: Dataset, given: Mapping[str, Any], options: SearchOptions
+) -> Opened:
+    stored = earlier["search"]
+    asked = {"nodes": options.nodes, "keep": options.restrictions or None, "finals": options.finals}
+    finals = stored["format"]["seeds"] if stored["finals"] is None else stored["finals"]
+    refuse_conflicts(
+        folder, {name: v for name, v in asked.items() if v is not None}, stored | {"finals": finals}
+    )
+    workshop = preparing.resume_workshop(given, earlier, data, folder)
+    if options.space is not None:
+        before = Space.from_dict(stored["asked_space"])
+        models = workshop.settings.aux_models if earlier["given"].get("aux_models") else ()
+        now = load_space(options.space, nodes=stored["nodes"], aux_models=models, keep=stored["keep"])
+        if now.choices != before.choices:
+            raise InputError(
+                f"{folder} was started with other settings: --space was {before.name!r}, and {now.name!r} now has "
+                "other choices. Leave --space out to resume it, or name a new --out."
+            )
+    for name in (workshop.settings.model, *Space.from_dict(stored["first_round"]["space"]).models):
+        workshop.require(name)
+    preparing.announce(workshop, data)
+    splits = preparing.split_again(data, workshop, earlier, folder)
+    changes = {name: value for name in ("strategy", "rounds") if (value := getattr(options, name))}
+    moved = {"origin": data.origin, "options": data.options} if data.origin else {}
+    device = {"device": given["device"]} if "device" in given else {}
+    manifest = earlier | {
+        "search": stored | changes,
+        "data": earlier["data"] | moved,
+        "given": earlier["given"] | device,
+        "known_methods": earlier["known_methods"]
+        | {key: name for key, (name, _) in known_graphs(workshop.settings).items()},
+    }
+    return Opened(workshop, splits, manifest)

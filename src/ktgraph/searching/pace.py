@@ -1,0 +1,53 @@
+"""How long work will take: the workshop's estimates, corrected by what the jobs so far really took."""
+
+from collections.abc import Callable, Sequence
+
+from ktgraph.graph import Graph
+from ktgraph.training.plan import PlannedNode, merge, plan_of
+from ktgraph.training.teachers import teacher_plan
+from ktgraph.training.workshop import Workshop
+
+SECONDS_PER_GRAPH = 0.004  # for building and recording it
+MEMORY = 0.7  # of earlier jobs, as the machine's load changes
+
+
+class Pace:
+    def __init__(self, workshop: Workshop, folds: int, validated: int, factor: float = 1.0) -> None:
+        self.workshop, self.folds, self.validated = workshop, folds, validated
+        self._expected, self._taken = 1.0, factor
+
+    @property
+    def factor(self) -> float:
+        return self._taken / self._expected
+
+    def observe(self, estimate: float, seconds: float) -> None:
+        uncorrected = estimate / self.factor
+        self._expected, self._taken = MEMORY * self._expected + uncorrected, MEMORY * self._taken + seconds
+
+    def cohort(
+        self,
+        graphs: Sequence[Graph],
+        steps: int,
+        *,
+        folds: int | None = None,
+        is_cached: Callable[[PlannedNode], bool] = lambda node: False,
+    ) -> float:
+        """Training these graphs together, their teachers first, and scoring them."""
+        workshop, plan = self.workshop, merge(map(plan_of, graphs))
+        teachers = [node for node in plan.nodes.values() if node.kind == "pretrained" and not is_cached(node)]
+        each_fold = steps * workshop.step_seconds(plan) + SECONDS_PER_GRAPH * len(graphs)
+        each_fold += workshop.settings.steps * sum(
+            workshop.step_seconds(teacher_plan(node)) for node in teachers
+        )
+        return self.factor * (folds or self.folds) * each_fold + self.scoring(len(graphs) * self.validated)
+
+    def added(self, graph: Graph, steps: int) -> float:
+        """What one more graph adds to a wave."""
+        plan = plan_of(graph)
+        stacks = all(self.workshop.model(node.model).stacks for node in plan.nodes.values())
+        alone, shared = self.workshop.step_seconds(plan), self.workshop.work_seconds(plan)
+        step = shared + (alone - shared) * (0.25 if stacks else 1)
+        return self.factor * self.folds * (steps * step + SECONDS_PER_GRAPH) + self.scoring(self.validated)
+
+    def scoring(self, images: int) -> float:
+        return self.factor * self.workshop.pass_seconds(self.workshop.settings.model, images)

@@ -1,0 +1,42 @@
+"""Dividing graphs into cohorts that share the most work and fit in memory."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import torch
+
+from ktgraph.training.hardware import memory_bytes
+from ktgraph.training.plan import Plan, merge
+from ktgraph.training.workshop import Workshop
+
+CPU_BYTES = 1.5e9
+MOST_GRAPHS = 64
+
+
+def pack(workshop: Workshop, plans: Sequence[Plan]) -> list[list[int]]:
+    """The positions of each cohort's plans."""
+    device = torch.device(workshop.settings.device)
+    limit = min(CPU_BYTES, memory_bytes(device) / 6) if device.type == "cpu" else memory_bytes(device) / 3
+    users = Counter(key for plan in plans for key in plan.nodes)
+
+    def kinship(place: int) -> tuple:
+        """Graphs that share a costly node come together, and then those whose nodes stack."""
+        plan = plans[place]
+        shared = sorted(
+            (-workshop.profile(node.model).work * (1 + 2 * bool(node.receives)) * (users[key] - 1), key)
+            for key, node in plan.nodes.items()
+            if users[key] > 1
+        )
+        return shared[:1], [
+            (node.model, node.receives, plan.source_only[key]) for key, node in plan.nodes.items()
+        ]
+
+    cohorts: list[list[int]] = []
+    for place in sorted(range(len(plans)), key=kinship):
+        if cohorts and len(cohorts[-1]) < MOST_GRAPHS:
+            merged = merge(plans[member] for member in (*cohorts[-1], place))
+            if sum(map(workshop.bytes_of, merged.nodes.values())) <= limit:
+                cohorts[-1].append(place)
+                continue
+        cohorts.append([place])
+    return cohorts

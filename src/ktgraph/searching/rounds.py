@@ -1,0 +1,115 @@
+"""The course of a round: the known methods, the search, the finals and the close; then, if asked, the next."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from ktgraph.console import say
+from ktgraph.errors import InputError
+from ktgraph.methods import FALLBACK, REFERENCE
+from ktgraph.narrowing import analyze, start_round
+from ktgraph.records import Records
+from ktgraph.searching.book import Book, Request
+from ktgraph.searching.closing import close_round, validation_of
+from ktgraph.searching.coordinator import Coordinator
+from ktgraph.searching.finals import Finals, Format
+from ktgraph.searching.ledger import Ledger
+from ktgraph.searching.opening import Opened
+from ktgraph.searching.pace import Pace
+from ktgraph.searching.planning import known_graphs
+from ktgraph.searching.strategies import STRATEGIES
+from ktgraph.searching.verdict import FEWEST_VALIDATED, independent, too_few
+from ktgraph.settings import duration
+from ktgraph.training.clock import Clock, OutOfTime
+from ktgraph.training.preparing import open_trainer
+from ktgraph.training.trainer import Trainer
+
+NARROWED_SEEDS = 5
+
+
+def run_rounds(folder: Path, records: Records, opened: Opened, started: float) -> None:
+    trainer = _prepare(records, opened, started)
+    stored, settings = opened.manifest["search"], trainer.settings
+    pace = Pace(
+        trainer.workshop, len(trainer.splits.folds), len(trainer.splits.validated), stored["slowness"]
+    )
+    while True:
+        round = records.current_round()
+        known = opened.manifest["known_methods"]
+        book = Book(
+            round.name, bool(round.parent), round.space, settings.model, settings.steps, settings.seed, known
+        )
+        ledger = Ledger(folder, records, round, book)
+        coordinator = Coordinator(trainer, ledger, STRATEGIES[stored["strategy"]](book), pace, started)
+        format = Format(**stored["format"])
+        if round.parent and stored["finals"] is None:
+            format = replace(format, seeds=NARROWED_SEEDS)
+        may_narrow = sum(not each.undone for each in records.rounds()) < stored["rounds"]
+        try:
+            with coordinator.display.open():
+                restriction = _run_round(coordinator, format, opened, may_narrow)
+        except BaseException:
+            ledger.save_round(seconds=coordinator.spent)
+            raise
+        if restriction is None:
+            return
+        ledger.save_round(seconds=coordinator.spent)
+        say(f"Round {start_round(records, restriction).name} keeps {restriction}.")
+        started = time.monotonic()
+
+
+def _prepare(records: Records, opened: Opened, started: float) -> Trainer:
+    round, clock = records.current_round(), Clock(opened.workshop.settings.checkpoint_every)
+    if round.budget and not round.result:
+        clock.deadline = started + round.budget - round.seconds
+    try:
+        return open_trainer(opened.workshop, opened.splits, clock)
+    except OutOfTime:
+        raise InputError(
+            "--budget ran out while the backbone's features were being computed. They are cached so far: "
+            "run the command again to go on."
+        ) from None
+
+
+def _run_round(coordinator: Coordinator, format: Format, opened: Opened, may_narrow: bool) -> str | None:
+    """Returns the restriction that starts the next round, if this one should lead to another."""
+    ledger, book = coordinator.ledger, coordinator.book
+    validation, finals = validation_of(coordinator.trainer), Finals(coordinator, format)
+    methods = known_graphs(coordinator.trainer.settings).values()
+    if searches := not too_few(validation):
+        graphs = [graph for _, graph in methods]
+    else:
+        say(f"With {independent(validation)}, a search could only fit noise: it takes {FEWEST_VALIDATED}.")
+        graphs = [graph for name, graph in methods if name in (REFERENCE, FALLBACK)]
+    _train_known(coordinator, [Request(graph, "known", book.steps) for graph in graphs])
+    if searches:
+        coordinator.display.phase("searching")
+        coordinator.search(finals.seconds)
+    if searches and may_narrow:
+        if suggestions := analyze(ledger.folder).suggestions:
+            return suggestions[0].keep
+        say(f"Round {book.round} gives no clear signal, so the search narrows no further.")
+
+    earlier = ledger.round.result
+    if earlier and earlier["trainings"] == sum(trial.round == book.round for trial in book.trials.values()):
+        say(f"Round {book.round} is finished. A larger --budget or --trials extends it.")
+    else:
+        close_round(coordinator, finals.run(), opened.manifest, format.seeds)
+    return None
+
+
+def _train_known(coordinator: Coordinator, requests: list[Request]) -> None:
+    book, limit = coordinator.book, coordinator.ledger.round.trials
+    new = [request for request in requests if not book.has(request)]
+    coordinator.ledger.enrol(new[: limit and max(limit - len(book.tried), 0)], book.seed)
+    waiting = [trial for trial in coordinator.ledger.running.values() if trial.origin == "known"]
+    coordinator.display.phase("known methods")
+    coordinator.allow(0)
+    try:
+        coordinator.finish(waiting)
+    except OutOfTime:
+        needed = coordinator.pace.cohort([request.graph for request in requests], book.steps)
+        raise InputError(
+            f"--budget ran out before the known methods were trained, as this machine is slower than it seemed. "
+            f"The work is kept: go on with --budget {duration(max(3 * coordinator.spent, 3 * needed))}."
+        ) from None

@@ -1,0 +1,13 @@
+"""Strategies choose which graphs to train, and for how long."""
+
+from ktgraph.searching.strategies.asha import Asha
+from ktgraph.searching.strategies.auto import Auto
+from ktgraph.searching.strategies.base import Strategy
+from ktgraph.searching.strategies.uniform import Exhaustive, Random
+
+STRATEGIES: dict[str, type[Strategy]] = {
+    "auto": Auto,
+    "random": Random,
+    "asha": Asha,
+    "exhaustive": Exhaustive,
+}

@@ -1,0 +1,91 @@
+"""Scoring finished runs on labelled images."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ktgraph.analysis.intervals import Validation, gain, interval
+from ktgraph.console import progress
+from ktgraph.data import LabelledImages, labelled_images
+from ktgraph.errors import InputError
+from ktgraph.metrics import accuracy, class_notes, score, tally
+from ktgraph.training.run import Run, RunLike, open_run
+from ktgraph.using.predict import Predictor
+
+BALANCED = "balanced-accuracy"
+
+
+def evaluate(
+    run: RunLike, data: Any, *, against: RunLike | None = None, device: str | None = None
+) -> dict[str, Any]:
+    """Score on the data's test split, or else its val split, or else all its labelled images.
+
+    `against` is an older model, which is compared on the images whose labels neither saw.
+    """
+    run = open_run(run)
+    images = labelled_images(data, run.decoded_size, run.channels)
+    classes = list(dict.fromkeys([*run.classes, *images.classes]))
+    truth = np.array([classes.index(name) for name in images.classes])[images.labels]
+    predicted, seen = _classify(run, images, classes, device), _seen(run, images)
+
+    notes = class_notes(classes, truth, predicted)
+    if unknown := [classes[number] for number in np.unique(truth[truth >= len(run.classes)])]:
+        notes.append(
+            f"The model does not know {', '.join(map(repr, unknown[:5]))}, so those images count as wrong."
+        )
+    result = {"part": images.part, **_scores(truth, predicted), **tally(classes, truth, predicted)}
+    result |= {"classes": classes, "seen": int(seen.sum()), "unseen": None}
+    if seen.any():
+        result["unseen"] = _scores(truth[~seen], predicted[~seen]) if not seen.all() else None
+        notes.append(
+            f"The model was trained on the labels of {seen.sum():,} of these images, which flatters it."
+        )
+    if against is not None:
+        other = open_run(against)
+        its_images = labelled_images(data, other.decoded_size, other.channels)
+        classes = list(dict.fromkeys([*classes, *other.classes]))
+        fair = ~(seen | _seen(other, its_images))
+        if not fair.any():
+            raise InputError("--against: one model or the other was trained on every one of these images.")
+        result["against"] = _compare(
+            truth[fair], predicted[fair], _classify(other, its_images, classes, device)[fair]
+        )
+    return result | {"notes": notes, "skipped": [vars(item) for item in images.skipped]}
+
+
+def _classify(run: Run, images: LabelledImages, classes: list[str], device: str | None) -> NDArray[np.int64]:
+    if not set(images.classes) & set(run.classes):
+        raise InputError(
+            f"--data has the classes {', '.join(map(repr, images.classes[:5]))}, and {run.folder} knows none of "
+            f"them. Its own are {', '.join(map(repr, run.classes[:5]))}{', …' * (len(run.classes) > 5)}."
+        )
+    predictor, chosen = Predictor(run, device), []
+    with progress("Scoring", len(images.labels)) as advance:
+        for start in range(0, len(images.labels), predictor.batch):
+            chosen.append(predictor(images.images[start : start + predictor.batch]).argmax(1))
+            advance(len(chosen[-1]))
+    return np.array([classes.index(name) for name in run.classes])[np.concatenate(chosen)]
+
+
+def _seen(run: Run, images: LabelledImages) -> NDArray[np.bool_]:
+    return np.isin(images.digests, np.array(run.seen, np.uint64))
+
+
+def _independent(truth: NDArray[np.int64]) -> Validation:
+    return Validation(BALANCED, truth, np.arange(len(truth)))
+
+
+def _scores(truth: NDArray[np.int64], predicted: NDArray[np.int64]) -> dict[str, Any]:
+    return {
+        "images": len(truth),
+        "accuracy": accuracy(truth, predicted),
+        "balanced_accuracy": score(BALANCED, truth, predicted),
+        "interval": list(interval(_independent(truth), (truth == predicted)[None])),
+    }
+
+
+def _compare(truth: NDArray[np.int64], ours: NDArray[np.int64], theirs: NDArray[np.int64]) -> dict[str, Any]:
+    # Either model may lead, so there are two claims to guard against.
+    lead, noise = gain(_independent(truth), (truth == ours)[None], (truth == theirs)[None], graphs=2)
+    return {"this": _scores(truth, ours), "other": _scores(truth, theirs), "lead": lead, "noise": noise}

@@ -1,0 +1,100 @@
+"""Labelling images with a finished run."""
+
+import heapq
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ktgraph.console import say
+from ktgraph.data import decode_files, find_images, fit_image
+from ktgraph.errors import InputError, in_range, one_of
+from ktgraph.training.hardware import choose_device, keep_freed_memory, to_device
+from ktgraph.training.networks import as_input, placed
+from ktgraph.training.run import Run, RunLike, open_run
+
+BATCH_PIXELS = 1 << 17
+Prediction = dict[str, Any]
+
+
+class Predictor:
+    """Runs the model in fp32, as its ONNX file does."""
+
+    def __init__(self, run: Run, device: str | None = None) -> None:
+        keep_freed_memory()
+        self._device = torch.device(choose_device(device))
+        self._classifier = placed(run.classifier, self._device)
+        backbone = run.manifest["classifier"]["backbone"]
+        pixels = backbone["size"] ** 2 if backbone else run.decoded_size[0] * run.decoded_size[1]
+        self.batch = min(max(16, BATCH_PIXELS // pixels), 1024) * (8 if self._device.type == "cuda" else 1)
+
+    @torch.no_grad()
+    def __call__(self, images: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return self._classifier(as_input(to_device(images, self._device))).softmax(-1).cpu().numpy()
+
+
+def predictions(run: RunLike, images: Any, *, device: str | None = None) -> Iterator[Prediction]:
+    """One prediction at a time, so that memory does not grow with the number of images."""
+    run = open_run(run)
+    decoded, predictor = _decoded(run, images), Predictor(run, device)
+    while batch := list(itertools.islice(decoded, predictor.batch)):
+        paths, pixels = zip(*batch, strict=True)
+        for path, row in zip(paths, predictor(np.stack(pixels)).astype(float).round(7), strict=True):
+            top = int(row.argmax())
+            yield {
+                "path": path,
+                "label": run.classes[top],
+                "confidence": float(row[top]),
+                "probabilities": dict(zip(run.classes, row.tolist(), strict=True)),
+            }
+
+
+def predict(run: RunLike, images: Any, *, device: str | None = None) -> list[Prediction]:
+    """Label files, folders, PIL images or arrays. Unreadable files are skipped, and named on standard error."""
+    return list(predictions(run, images, device=device))
+
+
+def label_next(
+    run: RunLike, images: Any, count: int, *, likeliest: str | None = None, device: str | None = None
+) -> list[Prediction]:
+    """The images most worth labelling: the least confident, or the `likeliest` to be of one class."""
+    run = open_run(run)
+    in_range("--next", count, 1, whole=True)
+    found = predictions(run, images, device=device)
+    if likeliest is None:
+        return heapq.nsmallest(count, found, key=lambda each: each["confidence"])
+    one_of("--likeliest", likeliest, run.classes)
+    return heapq.nlargest(count, found, key=lambda each: each["probabilities"][likeliest])
+
+
+def _decoded(run: Run, images: Any) -> Iterator[tuple[str | None, NDArray[np.uint8]]]:
+    size, channels = run.decoded_size, run.channels
+    for is_path, alike in itertools.groupby(_each(images), lambda image: isinstance(image, str | Path)):
+        if not is_path:
+            yield from ((None, fit_image(image, size, channels)) for image in alike)
+            continue
+        paths: Sequence[str | Path] = list(alike)
+        readable = 0
+        for path, pixels in decode_files(find_images(paths), size, channels):
+            if isinstance(pixels, str):
+                say(f"Skipped {path}: {pixels}")
+            else:
+                readable += 1
+                yield str(path), pixels
+        if not readable:
+            raise InputError(f"there is no readable image in {', '.join(map(str, paths[:3]))}.")
+
+
+def _each(images: Any) -> Iterable[Any]:
+    """An array with three axes is one image if its last is channels, and otherwise a stack of grey ones."""
+    shape = getattr(images, "shape", ())
+    one_array = len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4))
+    return (
+        [images]
+        if one_array or isinstance(images, str | Path) or not isinstance(images, Iterable)
+        else images
+    )
