@@ -66,11 +66,16 @@ class Space:
         """One combination, uniformly. It may stand for a graph that cannot be trained."""
         return {name: generator.choice(values) for name, values in self.choices.items()}
 
-    def graph(self, combination: Combination, model: str | None = None) -> Graph | None:
-        """The combination's canonical graph with `model` as the target, or None if no label reaches it."""
+    def drawn_graph(self, combination: Combination, model: str | None = None) -> Graph:
+        """The combination's graph with `model` as the target, dead nodes included."""
         nodes, receivers = self._nodes(combination, model)
         edges = (_edge(name, keys, combination) for name, keys in self._edges.items() if name[1] in receivers)
-        return _trainable(nodes, edges)
+        return Graph(nodes, tuple(filter(None, edges)))
+
+    def graph(self, combination: Combination, model: str | None = None) -> Graph | None:
+        """Its canonical form, or None if no label reaches the target."""
+        drawn = self.drawn_graph(combination, model)
+        return _trainable(drawn.nodes, drawn.edges)
 
     def combination(self, form: Graph) -> dict[str, str] | None:
         """A combination that stands for this canonical graph, if one is found."""
