@@ -79,7 +79,6 @@ def made_up_study(
             "data": {"origin": None, "options": {}, "summary": summary},
             "settings": {"model": MODEL, "steps": 100, "metric": "balanced-accuracy", "seed": 0},
             "search": {"strategy": "random", "finals": 5},
-            "plugins": [],
         },
     )
     first = Round("A", None, space or load_space("collaborative"), trials=trials or None, seconds=trials)

@@ -25,6 +25,7 @@ def served(folder: Path) -> Iterator[str]:
             yield address[0]
         finally:
             server.terminate()
+            sys.stderr.write(server.stderr.read())
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 import re
 import socket
 import sys
+import time
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -76,9 +78,19 @@ def test_the_page_says_why_it_cannot_search(study, client):
     assert "given in Python" in client.post("/start", json={}).text
     with locked(study.folder):
         assert "started elsewhere" in client.get("/search").text
-    study.manifest["data"]["origin"], study.manifest["plugins"] = "digits", ["mine.py"]
-    assert "--plugin" in Launcher(study).obstacle
-    assert Launcher(study, ["mine.py"]).obstacle is None
+
+
+def test_the_search_gets_the_plugins_and_its_refusal_is_shown(study, tmp_path):
+    plugin = tmp_path / "mine.py"
+    plugin.write_text("raise ValueError('a fault of mine')")
+    study.manifest["data"]["origin"] = "digits"
+    with closing(Launcher(study, [plugin])) as launcher:
+        launcher.start()
+        with pytest.raises(InputError, match="running already"):
+            launcher.start()
+        while launcher.state != "idle":
+            time.sleep(0.05)
+        assert "a fault of mine" in launcher.failure
 
 
 def test_a_finished_round_is_offered_more_and_a_paused_one_what_is_left(study):

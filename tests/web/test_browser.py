@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
 SEARCH = (
     "search --data digits --labels 30 --model tiny --aux-models tiny,ema --steps 12 --trials 16 --finals 1"
 )
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_analyse_narrow_search_and_undo(page, tmp_path):
         expect(page.locator("#progress")).to_contain_text("of 100,000 graphs")
         page.get_by_role("button", name="Stop search").click()
 
-        page.get_by_role("button", name="Undo round B").click(timeout=120_000)
+        page.get_by_role("button", name="Undo round B").click(timeout=60_000)
         expect(page.locator("#rounds li")).to_have_count(1)
         expect(page.locator("#failure")).to_have_count(0)
     assert [round.undone for round in study.rounds] == [False, True]

@@ -6,6 +6,7 @@ import io
 import re
 import warnings
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import matplotlib.style
@@ -109,10 +110,14 @@ def _edf_chart(curves: list[Curve]) -> str:
 
 
 def _chart(curves: list[Curve], x_label: str, y_label: str, is_edf: bool = False, **limits: Any) -> str:
-    """Empty if there is nothing to plot. Margins are fixed, as a layout engine would double the time."""
-    curves = [curve for curve in curves if curve.points]
-    if not curves:
-        return ""
+    """Empty if there is nothing to plot."""
+    frozen = tuple(curve._replace(points=tuple(curve.points)) for curve in curves if curve.points)
+    return _drawn(frozen, x_label, y_label, is_edf, **limits) if frozen else ""
+
+
+@lru_cache(maxsize=64)  # narrowing, undoing and unticking all come back to charts already seen
+def _drawn(curves: tuple[Curve, ...], x_label: str, y_label: str, is_edf: bool, **limits: Any) -> str:
+    """Margins are fixed, as a layout engine would draw the figure twice."""
     labels = [printable(curve.label) for curve in curves if curve.label]
     columns = max(1, min(len(labels), LEGEND_WIDTH // (8 + max(map(len, labels), default=0))))
     legend = LEGEND_ROW * -(-len(labels) // columns) + 0.08

@@ -38,11 +38,6 @@ class Launcher:
         """Why the page cannot start a search of this study, if it cannot."""
         if self._study.manifest["data"]["origin"] is None:
             return "This study's images were given in Python, so search it from there. The page will follow."
-        if self._study.manifest["plugins"] and not self._plugins:
-            used = ", ".join(self._study.manifest["plugins"])
-            return (
-                f"This study used plugins ({used}). To search from here, give each to `ktgraph ui --plugin`."
-            )
         return None
 
     @property

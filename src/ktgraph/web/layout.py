@@ -6,6 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ktgraph.graph import LABEL
 
 RADIUS = 46
@@ -21,6 +24,10 @@ class Box(NamedTuple):
         """The clear distance between the boxes, negative where they overlap."""
         apart, reach = self.centre - other.centre, (self.size + other.size) / 2
         return max(abs(apart.real) - reach.real, abs(apart.imag) - reach.imag)
+
+    def gap_to_points(self, points: NDArray[np.complex128]) -> float:
+        apart, reach = points - self.centre, self.size / 2
+        return np.maximum(abs(apart.real) - reach.real, abs(apart.imag) - reach.imag).min(initial=math.inf)
 
     @property
     def corners(self) -> tuple[complex, complex]:
@@ -73,7 +80,9 @@ def place_captions(layout: Layout, sizes: Sequence[complex]) -> list[Box]:
     taken += (Box(curve[-1], 16 + 16j) for curve in layout.curves)
     placed = []
     for curve, size in zip(layout.curves, sizes, strict=True):
-        others = [Box(point, 0) for other in layout.curves if other is not curve for point in other]
+        others = np.array(
+            [point for other in layout.curves if other is not curve for point in other], complex
+        )
         middle = len(curve) // 2
         spots = sorted(range(len(curve) // 5, len(curve) * 4 // 5), key=lambda spot: abs(spot - middle))
         best, clearest = Box(curve[middle], size), -math.inf
@@ -82,7 +91,7 @@ def place_captions(layout: Layout, sizes: Sequence[complex]) -> list[Box]:
         is_loop = abs(away) > abs(curve[0] - curve[-1]) / 2
         shift = away.real / abs(away) * max(0, size.real / 2 - 14) if is_loop else 0
         for box in (Box(curve[spot] + shift, size) for spot in spots):
-            clear = min(3 * min(map(box.gap, taken)), min(map(box.gap, others), default=math.inf))
+            clear = min(3 * min(map(box.gap, taken)), box.gap_to_points(others))
             if clear > clearest:
                 best, clearest = box, clear
             if clear > 6:
