@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ktgraph import gates, losses
@@ -15,6 +16,13 @@ MAX_NODES = 12
 RUN_PREFIX = "run:"  # a finished run, where a list of models is expected
 
 Kind = Literal["trained", "ema", "pretrained", "checkpoint"]
+
+
+def located(model: str, folder: Path = Path()) -> str:
+    """An entry of a list of models, with a finished run's path made absolute."""
+    if not model.startswith(RUN_PREFIX):
+        return model
+    return RUN_PREFIX + str((folder / Path(model.removeprefix(RUN_PREFIX)).expanduser()).resolve())
 
 
 class Node(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 from ktgraph import plugins
 from ktgraph.augmentations import AUGMENTATIONS
 from ktgraph.errors import InputError, in_range, one_of
-from ktgraph.graph import RUN_PREFIX
+from ktgraph.graph import RUN_PREFIX, located
 from ktgraph.methods import EMA
 from ktgraph.models import Model, find_model
 
@@ -157,7 +157,7 @@ def model_name(place: str, model: ModelLike) -> str:
 def aux_model_names(models: str | Iterable[ModelLike]) -> tuple[str, ...]:
     def name(model: ModelLike) -> str:
         if isinstance(model, str) and model.startswith(RUN_PREFIX):
-            return RUN_PREFIX + str(Path(model.removeprefix(RUN_PREFIX)).expanduser().resolve())
+            return located(model)
         return EMA if model == EMA else model_name("--aux-models", model)
 
     if not (names := tuple(dict.fromkeys(map(name, _listed(models))))):

@@ -8,8 +8,9 @@ from typing import Any
 
 from ktgraph import gates, losses
 from ktgraph.errors import InputError, at, in_range, one_of
-from ktgraph.graph import LABEL, MAX_NODES, NUMBER_RANGES, TARGET, VIEWS
+from ktgraph.graph import LABEL, MAX_NODES, NUMBER_RANGES, RUN_PREFIX, TARGET, VIEWS, located
 from ktgraph.methods import EMA
+from ktgraph.models import find_model
 from ktgraph.space import Keep, Space
 from ktgraph.yaml_file import mapping, number, read_yaml, text
 
@@ -93,10 +94,10 @@ def _from_file(path: Path, nodes: int | None) -> Space:
     space = _named(one_of("base", text("base", content.get("base", "semi-supervised")), SPACES), nodes)
     for pattern, listed in mapping("choices", content.get("choices")).items():
         with at("choices"):
-            space = _with_values(space, pattern, _values(pattern, listed))
+            space = _with_values(space, pattern, _values(pattern, listed, path.parent))
     with at("keep"):
         space = space.keep(
-            {name: _values(name, v) for name, v in mapping("keep", content.get("keep")).items()}
+            {name: _values(name, v, path.parent) for name, v in mapping("keep", content.get("keep")).items()}
         )
     for name, values in space.choices.items():
         views = space.choices.get(name.replace(".gate", ".view"), ("labelled",))
@@ -105,11 +106,12 @@ def _from_file(path: Path, nodes: int | None) -> Space:
     return replace(space, name=path.stem)
 
 
-def _values(place: str, listed: Any) -> tuple[str, ...]:
+def _values(place: str, listed: Any, folder: Path) -> tuple[str, ...]:
+    """The paths of finished runs are relative to `folder`."""
     items = listed.split(",") if isinstance(listed, str) else listed
     if not isinstance(items, list) or not (values := tuple(filter(None, (text(place, v) for v in items)))):
         raise InputError(f"{place}: give a list of one or more values, as in [through, cutoff].")
-    return tuple(dict.fromkeys(values))
+    return tuple(dict.fromkeys(located(value, folder) for value in values))
 
 
 def _with_values(space: Space, pattern: str, values: tuple[str, ...]) -> Space:
@@ -132,4 +134,6 @@ def _with_values(space: Space, pattern: str, values: tuple[str, ...]) -> Space:
             in_range(pattern, number(pattern, value), *NUMBER_RANGES[key])
         elif key in allowed:
             one_of(pattern, value, allowed[key])
+        elif value != EMA and not value.startswith(RUN_PREFIX):
+            find_model(value, pattern)
     return replace(space, choices={**space.choices, **dict.fromkeys(names, values)})

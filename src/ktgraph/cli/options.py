@@ -11,8 +11,24 @@ import typer
 Command = Callable[..., None]
 
 
+def _number_parser(kind: type) -> Callable[[str], Any]:
+    """Typer's own message leaves out the value."""
+
+    def parse(text: str) -> Any:
+        try:
+            return kind(text)
+        except ValueError:
+            wanted = "a whole number" if kind is int else "a number, such as 0.05"
+            raise typer.BadParameter(f"{text!r} must be {wanted}.") from None
+
+    return parse
+
+
 def _option(kind: Any, help: str, metavar: str | None = None, *names: str) -> Any:
-    return Annotated[kind | None, typer.Option(*names, metavar=metavar, help=help, show_default=False)]
+    parser = _number_parser(kind) if kind in (int, float) else None
+    return Annotated[
+        kind | None, typer.Option(*names, metavar=metavar, help=help, show_default=False, parser=parser)
+    ]
 
 
 DATA = {

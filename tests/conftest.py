@@ -1,0 +1,62 @@
+import os
+
+# Before torch is imported, here or in a subprocess.
+os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+
+import json
+
+import pytest
+
+from ktgraph import plugins
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KTGRAPH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("KTGRAPH_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def forget_plugins():
+    """Unregisters what the test has registered: when it ends, and whenever it calls this."""
+    registries = [*plugins.REGISTRIES.values(), plugins._hashes]
+    before = [dict(registry) for registry in registries]
+
+    def forget():
+        for registry, entries in zip(registries, before, strict=True):
+            registry.clear()
+            registry.update(entries)
+
+    yield forget
+    forget()
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """A timm weights folder, with random weights."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    folder = tmp_path_factory.mktemp("backbone")
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        save_file(timm.create_model("test_resnet").state_dict(), folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps({"architecture": "test_resnet"}))
+    return folder
+
+
+@pytest.fixture(params=["pixels", "features"])
+def reading(request):
+    """The options of a network that reads pixels, and of a head that reads cached features."""
+    if request.param == "pixels":
+        return {"model": "tiny"}
+    return {"model": "mlp", "backbone": request.getfixturevalue("backbone"), "image_size": 32, "draws": 4}

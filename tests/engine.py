@@ -1,0 +1,87 @@
+"""The engine's internals, for the tests that must look inside a training."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import samples
+import torch
+
+import ktgraph
+from ktgraph.canonical import canonical
+from ktgraph.settings import checked
+from ktgraph.training import preparing
+from ktgraph.training.augment import COLUMNS, augment
+from ktgraph.training.clock import Clock
+from ktgraph.training.defaults import resolve
+from ktgraph.training.draws import uniform
+from ktgraph.training.jobs import Job, run_job
+from ktgraph.training.networks import as_input
+from ktgraph.training.operations import OPERATIONS
+from ktgraph.training.plan import TENSORS, plan_of
+from ktgraph.training.schedule import schedule
+from ktgraph.training.views import Views
+
+NEVER = 1e9
+
+
+class Engine:
+    def __init__(self, data=None, **options):
+        dataset = ktgraph.load_data(data or samples.splits())
+        workshop = resolve(checked(samples.QUICK | options), dataset)
+        self.settings = workshop.settings
+        self.trainer = preparing.open_trainer(
+            workshop, preparing.split(dataset, workshop, None), Clock(NEVER)
+        )
+
+    def _forms(self, graphs):
+        return [canonical(ktgraph.load_graph(graph).with_model(self.settings.model)) for graph in graphs]
+
+    def train(self, *graphs):
+        """Each graph's outcome, with its target's `weights`, after training them as one cohort."""
+        seed, steps = self.settings.seed, self.settings.steps
+        with tempfile.TemporaryDirectory() as folder:
+            checkpoints = [Path(folder, str(place)) for place in range(len(graphs))]
+            job = Job(self._forms(graphs), checkpoints, seed, steps, steps, [0])
+            return run_job(self.trainer, job, Clock(NEVER))
+
+    def stepper(self, *graphs):
+        """A function that takes one step, for graphs without pretrained nodes."""
+        plans, steps = list(map(plan_of, self._forms(graphs))), self.settings.steps
+        cohort = self.trainer.cohort(plans, 0, self.settings.seed, steps, 1, {})
+        return lambda: cohort.advance(steps)
+
+    def network(self, init=0):
+        """With the initial weights of the target, or of an auxiliary node."""
+        return self.trainer.workshop.build(self.settings.model, self.settings.seed, [init]).train()
+
+    def batches(self, tensors=TENSORS, first=0):
+        """Each step's inputs by name, with its `labels`."""
+        reads, steps = self.trainer.workshop.model(self.settings.model).reads, self.settings.steps
+        needs = [(name, reads) for name in tensors]
+        views = Views(self.trainer.data[0], self.settings, self.settings.seed, needs)
+        for step in range(first, steps):
+            inputs, labels = views.at(step, steps)
+            yield {name: as_input(x).contiguous() for (name, _), x in inputs.items()} | {"labels": labels}
+
+    def learning_rates(self):
+        return (self.settings.lr * schedule(self.settings.steps)[:, 1]).tolist()
+
+
+def augmented(pixels, names, *, strong, device="cpu"):
+    draws = uniform(0, np.arange(len(pixels)), COLUMNS)
+    return augment(torch.from_numpy(pixels).to(device), draws, names, strong=strong).cpu().numpy()
+
+
+def operate(name, variant, pixels, strengths):
+    return OPERATIONS[name][variant](torch.from_numpy(pixels), torch.from_numpy(strengths)).numpy()
+
+
+def assert_same_weights(actual, expected, tolerance=1e-4):
+    torch.testing.assert_close(dict(actual), dict(expected), atol=tolerance, rtol=tolerance)
+
+
+def with_dropout(channels, classes):
+    nn = torch.nn
+    layers = nn.Conv2d(channels, 4, 3), nn.BatchNorm2d(4), nn.Tanh(), nn.AdaptiveAvgPool2d(2), nn.Flatten()
+    return nn.Sequential(*layers, nn.Dropout(0.3), nn.Linear(16, classes))

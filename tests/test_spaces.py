@@ -1,0 +1,81 @@
+import collections
+import itertools
+import random
+
+import pytest
+from commands import answer
+
+from ktgraph import load_graph, load_space
+from ktgraph.canonical import canonical
+
+NARROWINGS = ["aux.model=wrn28_2", "label-to-aux.gate=through", "aux-to-target.gate=through,positive_linear"]
+
+
+@pytest.mark.parametrize(
+    ("kept", "combinations", "distinct"),
+    [(0, 78_732, 28_512), (1, 19_683, 7_191), (2, 2_187, 857), (3, 972, 513)],
+)
+def test_the_second_papers_counts(kept, combinations, distinct):
+    keep = [word for restriction in NARROWINGS[:kept] for word in ("--keep", restriction)]
+    space = answer("space", "collaborative", *keep, nodes=3)
+    assert (space["combinations"], space["distinct"]) == (combinations, distinct)
+
+
+def test_the_first_papers_choices():
+    choices = {name: set(values) for name, values in load_space("semi-supervised", nodes=2).choices.items()}
+    label_gates = {"through", "cutoff", "positive_linear", "negative_linear"}
+    expected = {"aux1.model": {"resnet18", "wrn28_2", "wrn28_6", "ema"}, "aux1.pretrained": {"no", "yes"}}
+    for source, receiver in itertools.product(("target", "aux1"), repeat=2):
+        expected[f"label-to-{receiver}.gate"] = label_gates
+        expected[f"{source}-to-{receiver}.gate"] = label_gates | {"threshold"}
+        expected[f"{source}-to-{receiver}.loss"] = {"kl", "pseudo"}
+        expected[f"{source}-to-{receiver}.view"] = {"weak", "strong"}
+    assert choices == expected
+
+
+def test_dcl_has_three_models_and_four_gates():
+    assert load_space("dcl", nodes=3).combinations == 3**2 * 4**9
+
+
+def test_listing_finds_the_graph_of_every_combination_and_no_other():
+    keep = ["node-to-aux.gate=through,cutoff", "node-to-node.loss=kl", "node-to-node.view=weak"]
+    space = load_space("semi-supervised", nodes=2, aux_models=["tiny", "ema"], keep=keep)
+    combinations = (
+        dict(zip(space.choices, v, strict=True)) for v in itertools.product(*space.choices.values())
+    )
+    graphs = space.graphs("tiny")
+    assert len(graphs) == len(set(graphs))
+    assert set(graphs) == {space.graph(each, "tiny") for each in combinations} - {None}
+
+
+def test_a_large_space_is_drawn_from_uniformly_and_not_counted():
+    assert answer("space", "semi-supervised", nodes=6)["distinct"] is None
+    space, generator = load_space("semi-supervised", nodes=6), random.Random(0)
+    counts = collections.Counter(space.draw(generator)["aux5-to-aux2.gate"] for _ in range(1000))
+    assert len(counts) == 5
+    assert min(counts.values()) > 160
+
+
+@pytest.mark.parametrize("method", ["supervised", "fixmatch", "pi-model", "mean-teacher", "noisy-student"])
+def test_the_first_papers_space_holds_the_known_methods(method):
+    space = load_space("semi-supervised", aux_models=["tiny", "ema"])
+    form = canonical(load_graph(method).with_model("tiny"))
+    assert space.graph(space.combination(form), "tiny") == form
+
+
+def test_a_space_file_sets_values_and_adds_numeric_choices(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text(
+        "base: collaborative\nnodes: 2\n"
+        "choices:\n  aux.model: [tiny]\n  aux-to-target.temperature: [1, 4]\n  aux.pretrained: [no, yes]\n"
+        "keep:\n  label-to-node.gate: through\n"
+    )
+    space = answer("space", path)
+    assert space["choices"]["aux1.pretrained"] == ["no", "yes"]
+    assert space["combinations"] == 2 * 2 * 3 * 3
+    # The target alone; or an edge in (2 gates × 2 temperatures) from a teacher or from one of 3 peers.
+    assert space["distinct"] == 1 + 4 * (1 + 3)
+
+
+def test_a_finished_run_in_a_space_file_is_found_beside_the_file(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text("choices: {aux.model: [ema, run:old]}")
+    assert load_space(path).models == ["ema", f"run:{tmp_path / 'old'}"]

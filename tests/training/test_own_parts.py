@@ -1,0 +1,185 @@
+"""The user's own models, gates, losses and methods, and their finished runs as teachers."""
+
+import shutil
+
+import numpy as np
+import pytest
+import samples
+import torch
+from commands import answer, refusal
+from engine import Engine, assert_same_weights, with_dropout
+
+import ktgraph
+
+PLUGIN = """
+import torch
+import ktgraph
+
+@ktgraph.register_model
+def flat(channels, classes):
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(channels * 64, classes))
+
+@ktgraph.register_gate
+def every_other(signal):
+    return torch.arange(len(signal.probabilities)) % 2
+
+@ktgraph.register_loss
+def absolute(source, receiver, temperature):
+    return (source.exp() - receiver.exp()).abs().sum(1)
+
+@ktgraph.register_method
+def my_method(aux):
+    supervised = ktgraph.load_graph("supervised")
+    return supervised.with_edge("target", "target", loss="absolute", gate="every_other", view="weak")
+"""
+
+
+@pytest.fixture
+def data(tmp_path):
+    return samples.write_npz(tmp_path / "data.npz", samples.splits())
+
+
+def test_a_plugins_parts_are_stored_by_name_and_need_it_again(data, tmp_path, forget_plugins):
+    (plugin := tmp_path / "mine.py").write_text(PLUGIN)
+    out, options = tmp_path / "run", samples.QUICK | {"model": "flat", "plugin": plugin}
+    result = answer("train", "my-method", data=data, out=out, **options)
+    edge = ktgraph.Run(out).history["edges"][1]
+    assert edge["pass_rate"] == [0.5] * 6
+    assert max(edge["mean_loss"]) > 0
+
+    forget_plugins()
+    assert "--plugin" in refusal("evaluate", out, data=data)
+    assert answer("evaluate", out, data=data, plugin=plugin)["accuracy"] == result["test_accuracy"]
+    plugin.write_text(PLUGIN.replace("% 2", "% 3"))
+    assert "has changed" in refusal("train", "my-method", out=out, plugin=plugin)
+
+
+def test_a_plugins_method_runs_with_the_known_ones(data, tmp_path):
+    (plugin := tmp_path / "mine.py").write_text(PLUGIN)
+    answer(
+        "search",
+        data=data,
+        out=tmp_path / "study",
+        plugin=plugin,
+        **samples.SEARCH | {"finals": 0, "trials": 9},
+    )
+    assert ("my-method", "known") in {
+        (t["method"], t["origin"]) for t in answer("trials", tmp_path / "study")
+    }
+
+
+def test_own_copies_of_a_gate_and_a_loss_train_as_the_built_in_ones_do():
+    @ktgraph.register_gate
+    def sure(signal):
+        return signal.probabilities.amax(1) > signal.threshold
+
+    @ktgraph.register_loss
+    def hard(source, receiver, temperature):
+        return torch.nn.functional.nll_loss(receiver, source.argmax(1), reduction="none")
+
+    graphs = [
+        ktgraph.load_graph("supervised").with_edge(
+            "target", "target", loss=loss, gate=gate, view="weak", threshold=0.5
+        )
+        for loss, gate in (
+            ("pseudo", "threshold"),
+            ("hard", "threshold"),
+            ("hard", "sure"),
+            ("pseudo", "sure"),
+        )
+    ]
+    expected, *others = Engine(lr=0.01).train(*graphs)
+    for outcome in others:
+        assert_same_weights(outcome.weights, expected.weights)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("1 / 0", "ZeroDivisionError"),
+        ("import ktgraph\n@ktgraph.register_loss\ndef kl(p, q, t): ...", "'kl' is a built-in loss"),
+    ],
+)
+def test_a_broken_plugin_is_refused(tmp_path, text, words):
+    (plugin := tmp_path / "mine.py").write_text(text)
+    assert words in refusal("show", plugin=plugin)
+
+
+def test_a_factory_and_a_torch_dataset_from_python(tmp_path):
+    pixels, labels = samples.images(30)
+    dataset = torch.utils.data.TensorDataset(
+        torch.tensor(pixels).permute(0, 3, 1, 2) / 255, torch.tensor(labels)
+    )
+    run = ktgraph.train(
+        "mutual-learning", dataset, out=tmp_path, **samples.QUICK | {"model": with_dropout, "steps": 40}
+    )
+    assert np.mean([int(each["label"]) for each in run.predict(pixels)] == labels) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (torch.nn.Linear(2, 2), "function that builds"),
+        (lambda channels, classes: "resnet", "torch.nn.Module"),
+        (lambda channels, classes: with_dropout(channels, 5), "5 outputs, for 3 classes"),
+        (lambda channels, classes: with_dropout(1, classes), "the model"),
+    ],
+)
+def test_a_model_that_does_not_fit_is_refused_before_training(tmp_path, model, words):
+    with pytest.raises(ktgraph.InputError, match=words):
+        ktgraph.train(
+            "supervised", samples.splits(), out=tmp_path / "out", **samples.QUICK | {"model": model}
+        )
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture(scope="module")
+def teacher(tmp_path_factory):
+    """It has an extra class that comes first, and sees larger images."""
+    folder = tmp_path_factory.mktemp("teacher")
+    photos = samples.write_photos(folder / "photos", 30, seed=9, side=12)
+    samples.write_photos(photos, 6, seed=8, side=12, channels=1, names=["aardvark"] * 3)
+    return ktgraph.train(
+        "supervised", photos, out=folder / "run", **samples.QUICK | {"steps": 40, "batch_size": 12}
+    )
+
+
+def test_a_finished_run_teaches_a_target_that_has_no_label_edge(teacher, tmp_path):
+    shutil.copytree(teacher.folder, tmp_path / "old")
+    (graph := tmp_path / "graph.yaml").write_text(
+        "nodes: {target: {}, old: {checkpoint: old}}\nedges: [{from: old, to: target, loss: kl, view: weak}]"
+    )
+    photos = samples.write_photos(tmp_path / "photos", 45)
+    run = ktgraph.train(graph, photos, out=tmp_path / "run", **samples.QUICK | {"steps": 30})
+    assert run.result["score"] > 0.8
+    assert set(teacher.seen) < set(run.seen)
+    shutil.rmtree(tmp_path / "old")
+    assert len(ktgraph.predict(run.folder, photos)) == 45
+
+
+def test_a_finished_run_as_an_auxiliary_model_of_a_search(teacher, tmp_path):
+    photos = samples.write_photos(tmp_path / "photos", 60)
+    options = samples.SEARCH | {"aux_models": f"run:{teacher.folder}", "finals": 0, "labels": 9, "val": 30}
+    answer("search", data=photos, out=tmp_path / "study", **options)
+    study = ktgraph.Study(tmp_path / "study")
+    with study.records() as records:
+        assert str(teacher.folder) in {
+            node.checkpoint for graph in records.graphs().values() for node in graph.nodes
+        }
+    assert {trial["state"] for trial in study.trials()} == {"complete"}
+
+
+@pytest.mark.parametrize(("part", "word"), [("val", "validation"), ("test", "test")])
+def test_a_teacher_that_saw_scored_images_is_refused_by_name(teacher, tmp_path, part, word):
+    for seed, name in enumerate(("train", "val", "test")):
+        samples.write_photos(tmp_path / "photos" / name, 9, seed=9 if name == part else seed, side=12)
+    options = samples.QUICK | {"aux_models": f"run:{teacher.folder}", "data": tmp_path / "photos"}
+    message = refusal("train", "distillation", out=tmp_path / "out", **options)
+    assert str(teacher.folder) in message
+    assert f"{word} images" in message
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_teacher_that_lacks_a_class_is_refused(teacher, data, tmp_path):
+    options = {"aux_models": f"run:{teacher.folder}", "data": data, "out": tmp_path / "out"}
+    assert "does not know the class '0'" in refusal("train", "distillation", **options)
