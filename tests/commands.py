@@ -54,5 +54,5 @@ def answer(*words, **options):
 def refusal(*words, **options):
     result = run(*words, **options)
     assert (result.status, result.out) == (2, ""), result
-    assert result.err.count("Error: ") == 1
-    return result.err.partition("Error: ")[2]
+    _, message = f"\n{result.err}".split("\nError: ")
+    return message

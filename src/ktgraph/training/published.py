@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -145,6 +146,8 @@ class Backbone(nn.Module):
             raise InputError(
                 f"--backbone: {spec.architecture} cannot be built at {spec.size} px: {cause}"
             ) from error
+        except SafetensorError as error:
+            raise InputError(f"--backbone: {weights_file} is damaged: {error}") from None
         self.eval().requires_grad_(False)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -171,7 +174,21 @@ def load_backbone(name: str, size: int) -> Backbone:
         identity = file_digest(Path(weights))
     spec = BackboneSpec(architecture, size, list(config["mean"]), list(config["std"]), arguments, identity)
     with torch.random.fork_rng(devices=[]):
-        return Backbone(spec, weights)
+        backbone = Backbone(spec, weights)
+        if Path(name).is_dir():
+            _require_all_loaded(backbone, weights)
+    return backbone
+
+
+def _require_all_loaded(backbone: Backbone, weights: str) -> None:
+    """timm leaves random whatever the file lacks. It may rename keys, so we compare two loads and not names."""
+    again = Backbone(backbone.spec, weights).network.state_dict()
+    for name, value in backbone.network.state_dict().items():
+        if not torch.equal(value, again[name]):
+            raise InputError(
+                f"--backbone: {weights} is not the weights of a {backbone.spec.architecture}, as it has no "
+                f"{name!r}. Check the `architecture` in config.json."
+            )
 
 
 def native_side(name: str, side: int) -> int:
