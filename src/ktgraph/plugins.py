@@ -1,5 +1,6 @@
 """A user's own models, gates, losses and methods. They are stored by name, with a hash of their source."""
 
+import functools
 import importlib.util
 import inspect
 import sys
@@ -90,6 +91,8 @@ def _register(kind: str, name: str, entry: Any, function: Callable[..., Any]) ->
 def _source_hash(function: Callable[..., Any]) -> str:
     if _loading:
         return digest(_loading[-1])
+    if isinstance(function, functools.partial):
+        return digest(_source_hash(function.func), repr(function.args), repr(function.keywords))
     try:
         return digest(inspect.getsource(function))
     except (OSError, TypeError):  # typed at a prompt, or not a plain function

@@ -125,6 +125,7 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
     one_of("--metric", given.get("metric", METRICS[0]), METRICS)
     if one_of("--precision", given.get("precision", "auto"), ("auto", "fp32", "bf16")) == "auto":
         given.pop("precision", None)
+    _require_distinct_names([given.get("model"), *_listed(given.get("aux_models", ()))])
     converters: dict[str, Callable[[Any], Any]] = {
         "model": lambda model: model_name("--model", model),
         "aux_models": aux_model_names,
@@ -138,6 +139,17 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
         ),
     }
     return {name: converters[name](value) if name in converters else value for name, value in given.items()}
+
+
+def _require_distinct_names(models: Iterable[Any]) -> None:
+    """Models are stored by name, so one factory would silently take the place of its namesake."""
+    named: dict[str, Any] = {}
+    for factory in filter(callable, models):
+        if named.setdefault(name := plugins.name_of(factory), factory) != factory:
+            raise InputError(
+                f"--aux-models: two different models are both called {name!r}. "
+                "Name each with ktgraph.register_model(factory, name), and give those names."
+            )
 
 
 def model_name(place: str, model: ModelLike) -> str:
@@ -166,7 +178,9 @@ def aux_model_names(models: str | Iterable[ModelLike]) -> tuple[str, ...]:
 
 
 def _listed(values: str | Iterable[Any]) -> list[Any]:
-    return [v.strip() for v in values.split(",") if v.strip()] if isinstance(values, str) else list(values)
+    if isinstance(values, str):
+        return [value.strip() for value in values.split(",") if value.strip()]
+    return [values] if callable(values) else list(values)
 
 
 UNITS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}

@@ -1,5 +1,6 @@
 """The user's own models, gates, losses and methods, and their finished runs as teachers."""
 
+import functools
 import shutil
 
 import numpy as np
@@ -130,6 +131,41 @@ def test_a_model_that_does_not_fit_is_refused_before_training(tmp_path, model, w
         ktgraph.train(
             "supervised", samples.splits(), out=tmp_path / "out", **samples.QUICK | {"model": model}
         )
+    assert not (tmp_path / "out").exists()
+
+
+def perceptron(channels, classes, *, width):
+    nn = torch.nn
+    return nn.Sequential(nn.Flatten(), nn.Linear(channels * 64, width), nn.Linear(width, classes))
+
+
+def test_one_factory_with_other_arguments_is_another_model(tmp_path):
+    small, large = (functools.partial(perceptron, width=width) for width in (2, 9))
+    options = samples.QUICK | {"model": small, "aux_models": large, "lr": 0.001}
+    run = ktgraph.train("distillation", samples.splits(), out=tmp_path, **options)
+    assert len(run.graph.models) == 2
+    assert run.classifier.network[1].out_features == 2
+
+
+def test_two_factories_of_one_name_are_refused():
+    small, large = (lambda *shape, width=width: perceptron(*shape, width=width) for width in (2, 9))
+    with pytest.raises(ktgraph.InputError, match="register_model"):
+        ktgraph.show("distillation", model=small, aux_models=[large])
+
+
+@pytest.mark.parametrize("edge", [{"loss": "averaged"}, {"loss": "kl", "gate": "by_class"}])
+def test_a_loss_or_gate_of_the_wrong_shape_is_refused_before_training(tmp_path, edge):
+    @ktgraph.register_loss
+    def averaged(source, receiver, temperature):
+        return torch.nn.functional.mse_loss(receiver, source)
+
+    @ktgraph.register_gate
+    def by_class(signal):
+        return signal.probabilities > 0.5
+
+    graph = ktgraph.load_graph("supervised").with_edge("target", "target", view="weak", **edge)
+    with pytest.raises(ktgraph.InputError, match=f"{edge.get('gate', 'averaged')}.*one value for each example"):
+        ktgraph.train(graph, samples.splits(), out=tmp_path / "out", **samples.QUICK)
     assert not (tmp_path / "out").exists()
 
 
