@@ -160,6 +160,7 @@ def _result(records: Records, known: dict[str, Graph], summary: dict) -> dict:
         "seconds": 60.0,
         "data": summary,
         "round": "A",
+        "seeds": [1, 2, 3, 4, 5],
         "metric": "balanced-accuracy",
         "validation": {"images": 300, "folds": 1},
         "verdict": "A searched graph beats the best known method.",

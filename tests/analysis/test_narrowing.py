@@ -1,13 +1,14 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from made_up_study import add_trials, made_up_study
 
 from ktgraph.errors import InputError
-from ktgraph.folders import locked
-from ktgraph.narrowing import Analyst, analyze, narrow, round_name, undo
+from ktgraph.folders import locked, read_manifest, write_manifest
+from ktgraph.narrowing import Analyst, analyze, narrow, round_name, stale_winner, undo
 from ktgraph.records import Trial
 from ktgraph.spaces import load_space
 
@@ -63,6 +64,34 @@ def test_undo_keeps_the_trials_and_does_not_reuse_the_name(study):
     undo(study)
     with pytest.raises(InputError, match="nothing to undo"):
         undo(study)
+
+
+def test_undo_brings_back_the_earlier_model_or_says_that_it_cannot(study):
+    first = study.result
+    for name, seed, keep in (
+        ("previous-best", 6, "aux.model=wrn28_2"),
+        ("best", 7, "label-to-aux.gate=through"),
+    ):
+        round = narrow(study, keep)
+        with study.records() as records:
+            records.save_round(replace(round, result=first | {"seeds": [seed]}))
+        write_manifest(
+            study.folder / name, "run", {"graph_key": first["best"]["graph_key"], "settings": {"seed": seed}}
+        )
+    undo(study)
+    assert [
+        read_manifest(study.folder / n, "run")["settings"]["seed"] for n in ("best", "previous-best")
+    ] == [6, 7]
+    assert stale_winner(study) is None
+    undo(study)
+    assert "undone round" in stale_winner(study)
+
+
+def test_a_space_that_is_covered_asks_for_no_more_draws(tmp_path):
+    space = load_space("collaborative", nodes=1)
+    analysis = analyze(made_up_study(tmp_path, space.distinct, space=space))
+    assert "drawn all" in analysis.advice
+    assert analysis.more_draws is None
 
 
 @pytest.mark.parametrize(

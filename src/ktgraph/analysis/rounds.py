@@ -13,8 +13,14 @@ from ktgraph.analysis.effects import Effect, effects
 from ktgraph.analysis.suggestions import CONFIDENCE, MIN_TRIALS, Suggestion, suggest
 from ktgraph.graph import Graph
 from ktgraph.records import Draws, Round
+from ktgraph.space import Space
 
 LEADERS = 5  # how many of the best graphs a restriction is checked against
+MAX_COUNTED = 1000  # combinations; counting the distinct graphs of more would slow a click
+
+
+def quick_distinct(space: Space) -> int | None:
+    return space.distinct if space.combinations <= MAX_COUNTED else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +36,10 @@ class Sample:
     @cached_property
     def trials(self) -> int:
         return len(np.unique(self.draws.trials))
+
+    @cached_property
+    def covers_space(self) -> bool:
+        return self.trials == quick_distinct(self.draws.space)
 
     @cached_property
     def median_error(self) -> float | None:
@@ -76,10 +86,12 @@ class Analysis:
             return None
         if not self.effects:
             return f"Round {name} has no choice left to make."
+        if self.sample.covers_space:
+            return f"No clear signal, and no need to narrow: round {name} has drawn all its {trials} graphs."
         if trials < MIN_TRIALS:
             return (
-                f"Too few uniform draws for a suggestion: round {name} has {self.sample.n:,}, "
-                f"of {trials} distinct graphs, and {MIN_TRIALS} graphs are needed."
+                f"Too few uniform draws for a suggestion: it takes {MIN_TRIALS} different graphs, "
+                f"and round {name} has drawn {trials}."
             )
         return (
             f"No clear signal in the {self.sample.n:,} uniform draws of round {name}: "
@@ -89,7 +101,7 @@ class Analysis:
     @property
     def more_draws(self) -> str | None:
         """The command that adds draws to the current round, if a lack of them may be the trouble."""
-        if self.suggestions or not self.effects:
+        if self.suggestions or not self.effects or self.sample.covers_space:
             return None
         search = f"ktgraph search --out {self.folder}"
         if not self.round.seconds and not self.sample.n:

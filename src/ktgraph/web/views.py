@@ -12,18 +12,17 @@ from markupsafe import Markup
 from ktgraph import wording
 from ktgraph.analysis import suggestions
 from ktgraph.analysis.edf import LOW_SHARE
+from ktgraph.analysis.rounds import quick_distinct
 from ktgraph.errors import InputError, one_of
 from ktgraph.graph import Graph
 from ktgraph.graph_file import parse, to_yaml
-from ktgraph.narrowing import Analyst, StudyLike, narrower_space
+from ktgraph.narrowing import Analyst, StudyLike, narrower_space, stale_winner
 from ktgraph.records import Records, Trial
 from ktgraph.settings import duration
-from ktgraph.space import Space
 from ktgraph.web import charts, text
 from ktgraph.web.drawing import draw
 
 LEADERBOARD = 10
-MAX_COUNTED = 1000  # combinations; counting the distinct graphs of more would slow a click
 
 
 class Views:
@@ -45,7 +44,9 @@ class Views:
     def overview(self) -> Markup:
         with self.study.records() as records:
             leaders = [(trial, records.graph(trial.graph_key)) for trial in records.leaders(LEADERBOARD)]
-        return self.render("overview", leaders=leaders, result=self.study.result)
+        return self.render(
+            "overview", leaders=leaders, result=self.study.result, stale=stale_winner(self.study)
+        )
 
     def preview(self, keep: list[str]) -> Markup:
         """The rounds' EDFs, and what these restrictions would leave of the current round."""
@@ -58,7 +59,9 @@ class Views:
         if space != self.analysis.round.space:
             found = suggestions.preview(self.analysis.sample.draws, space, self.analysis.leaders)
         chart = Markup(charts.rounds_chart(self.analysis, found))
-        return self.render("preview", chart=chart, preview=found, problem=problem, distinct=_distinct(space))
+        return self.render(
+            "preview", chart=chart, preview=found, problem=problem, distinct=quick_distinct(space)
+        )
 
     def effect(self, choice: str) -> Markup:
         by_choice = {effect.choice: effect for effect in self.analysis.effects}
@@ -98,10 +101,6 @@ def static(name: str) -> str:
     return files("ktgraph.web").joinpath("static", name).read_text(encoding="utf-8")
 
 
-def _distinct(space: Space) -> int | None:
-    return space.distinct if space.combinations <= MAX_COUNTED else None
-
-
 def _compared(result: dict[str, Any]) -> list[dict[str, Any]]:
     """The winner, then the other finalists by score. The baselines are among them."""
     others = [entry for entry in result["finalists"] if entry["graph_key"] != result["best"]["graph_key"]]
@@ -113,7 +112,7 @@ def _mistaken_for(confusion: list[list[float]] | None, name: str, classes: list[
     times, other = max(
         ((n, other) for n, other in zip(row, classes, strict=False) if other != name), default=(0, "")
     )
-    return f"{other} ({times:g})" if times else "–"
+    return f"{other} (×{times:g})" if times else "–"
 
 
 @cache
