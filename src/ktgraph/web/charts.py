@@ -18,6 +18,7 @@ from ktgraph.analysis.edf import LOW_SHARE
 from ktgraph.analysis.effects import Effect
 from ktgraph.analysis.rounds import Analysis
 from ktgraph.analysis.suggestions import Preview
+from ktgraph.storage import digest
 from ktgraph.web.text import printable, shortened
 
 COLOURS = ("#0067a5", "#c25400", "#00795a", "#7a3fb0", "#a8327f", "#7d6b00", "#39424f")
@@ -26,7 +27,6 @@ WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM, LEGEND_ROW = 4.8, 2.45, 0.64, 0.16, 0.1
 LEGEND_WIDTH = 76  # characters, of which a line's sample takes about 8
 STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # text stays text: small, searchable and editable
-    "svg.hashsalt": "ktgraph",
     "text.parse_math": False,
     "font.family": "sans-serif",
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
@@ -122,7 +122,9 @@ def _drawn(curves: tuple[Curve, ...], x_label: str, y_label: str, is_edf: bool, 
     columns = max(1, min(len(labels), LEGEND_WIDTH // (8 + max(map(len, labels), default=0))))
     legend = LEGEND_ROW * -(-len(labels) // columns) + 0.08
     height = TOP + HEIGHT + BOTTOM + legend
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+    # Charts on one page must not share a clip path: it would vanish with the chart that is folded away.
+    own_ids = {"svg.hashsalt": digest(curves)}
+    with matplotlib.style.context(["default", STYLE | own_ids]), warnings.catch_warnings():
         # The viewer's fonts draw the text, so a letter that ours lack does no harm.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = Figure(figsize=(WIDTH, height))
@@ -146,7 +148,7 @@ def _plot(axes: Axes, curve: Curve, is_edf: bool) -> Any:
     if curve.style is not None:
         colour, dashes = COLOURS[curve.style % len(COLOURS)], DASHES[curve.style % len(DASHES)]
         pen = {"color": colour, "linewidth": 1.6, "linestyle": (0, dashes) if dashes else "-"}
-    pen |= {"drawstyle": "steps-post"} if is_edf else {"marker": "o", "markersize": 2.8}
+    pen |= {"drawstyle": "steps-post"} if is_edf else {"marker": "o", "markersize": 2.8, "clip_on": False}
     return axes.plot(*zip(*curve.points, strict=True), **pen)[0]
 
 
