@@ -52,7 +52,8 @@ def threshold(signal: Signal) -> Tensor:
 
 
 def correct(signal: Signal) -> Tensor:
-    return signal.log_probabilities.argmax(-1) == signal.labels
+    assert signal.labels is not None
+    return signal.log_probabilities.max(-1).indices == signal.labels
 
 
 Gate = Callable[[Signal], "Tensor"]

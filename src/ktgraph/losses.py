@@ -19,7 +19,8 @@ def kl(source: Tensor, receiver: Tensor, temperature: float) -> Tensor:
 
 
 def pseudo(source: Tensor, receiver: Tensor, temperature: float) -> Tensor:
-    return -receiver.gather(-1, source.argmax(-1, keepdim=True)).squeeze(-1)
+    # On a CPU, `max` finds the position many times faster than `argmax` does.
+    return -receiver.gather(-1, source.max(-1, keepdim=True).indices).squeeze(-1)
 
 
 def mse(source: Tensor, receiver: Tensor, temperature: float) -> Tensor:

@@ -51,7 +51,7 @@ class Bank:
         tensors = self._all if momentum else self.weights
         if len(self.nodes) == 1:
             return dict(tensors)
-        return {name: value.chunk(len(self.nodes))[position] for name, value in tensors.items()}
+        return {name: value.unflatten(0, (len(self.nodes), -1))[position] for name, value in tensors.items()}
 
     def load(self, position: int, weights: Mapping[str, Tensor]) -> None:
         for name, value in self.state(position, momentum=False).items():

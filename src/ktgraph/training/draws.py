@@ -26,7 +26,7 @@ def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
 def uniform(seed: int, counters: NDArray[np.integer], columns: int) -> NDArray[np.float32]:
     """A row of numbers in [0, 1) for each counter."""
     rows = _mix(counters.astype(np.uint64) + np.uint64(seed))
-    bits = _mix(rows[:, None] + np.arange(1, columns + 1, dtype=np.uint64)) >> np.uint64(40)
+    bits = _mix(np.add.outer(rows, np.arange(1, columns + 1, dtype=np.uint64))) >> np.uint64(40)
     return bits.astype(np.float32) / np.float32(1 << 24)
 
 

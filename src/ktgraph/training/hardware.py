@@ -66,7 +66,9 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Dropout and initial weights inside the block come from `seed`, and the caller's generator is untouched."""
     generator = torch.default_generator
     if device.type == "cuda":
-        generator = torch.cuda.default_generators[device.index or torch.cuda.current_device()]
+        generator = torch.cuda.default_generators[
+            torch.cuda.current_device() if device.index is None else device.index
+        ]
     before = generator.get_state()
     generator.manual_seed(seed)
     try:

@@ -31,10 +31,11 @@ def build_network(
     singles = [initial(model, name, inputs, classes, seed, init) for init in inits]
     if len(singles) == 1:
         return copy.deepcopy(singles[0])
-    with seeded(0, torch.device("cpu")):
+    with torch.device("meta"):
         stack = model.build(inputs, classes, copies=len(singles))
     states = [single.state_dict() for single in singles]
-    stack.load_state_dict({key: torch.cat([state[key] for state in states]) for key in states[0]})
+    joined = {key: torch.cat([state[key] for state in states]) for key in states[0]}
+    stack.load_state_dict(joined, assign=True)
     return stack
 
 

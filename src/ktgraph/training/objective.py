@@ -25,8 +25,8 @@ class EdgeGroup:
     ) -> tuple[Tensor, Tensor]:
         """Each edge's gated loss and pass rate, as means over the whole batch."""
         first = self.edges[0]
-        source = taught[source_tensor(first.view)].index_select(0, self.sources)
-        receiver = received[first.view].index_select(0, self.receivers)
+        source = taught[source_tensor(first.view)].index_select(0, self.sources).mT
+        receiver = received[first.view].index_select(0, self.receivers).mT
         shape = receiver.shape[:2]
         if len(self.edges) == 1:  # a user's function sees examples × classes
             source, receiver = source[0], receiver[0]

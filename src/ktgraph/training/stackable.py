@@ -27,8 +27,8 @@ class StackedLinear(nn.Linear):
 class Layer(nn.Conv2d):
     """Convolution, batch norm and ReLU. `nn.BatchNorm2d` has a scalar counter, which cannot be stacked."""
 
-    def __init__(self, inputs: int, outputs: int, groups: int, stride: int = 1) -> None:
-        super().__init__(inputs, outputs, 3, stride, 1, groups=groups, bias=False)
+    def __init__(self, inputs: int, outputs: int, groups: int, kernel: int = 3, stride: int = 1) -> None:
+        super().__init__(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
         self.scale, self.shift = nn.Parameter(torch.ones(outputs)), nn.Parameter(torch.zeros(outputs))
         self.running_mean, self.running_var = nn.Buffer(torch.zeros(outputs)), nn.Buffer(torch.ones(outputs))
 
@@ -40,7 +40,10 @@ class Layer(nn.Conv2d):
 
 
 class Tiny(nn.Module):
-    """Three convolutions. Larger images are shrunk first, so its cost has a ceiling."""
+    """Three convolutions. Larger images are shrunk first, so its cost has a ceiling.
+
+    Only the first has a stride: the backward pass of a strided, grouped convolution is slow on a CPU.
+    """
 
     WIDTHS = (16, 32, 64)
     LARGEST_SIDE = 32
@@ -49,16 +52,14 @@ class Tiny(nn.Module):
         super().__init__()
         first, second, third = (width * copies for width in self.WIDTHS)
         self.copies = copies
-        self.stem = Layer(channels, first, groups=1)
-        self.body = nn.Sequential(
-            Layer(first, second, copies, stride=2), Layer(second, third, copies, stride=2)
-        )
+        self.stem = Layer(channels, first, groups=1, kernel=5, stride=2)
+        self.middle, self.top = Layer(first, second, copies), Layer(second, third, copies)
         self.classifier = StackedLinear(self.WIDTHS[-1] * 4, classes, copies)
 
     def forward(self, x: Tensor) -> Tensor:
         if max(x.shape[2:]) > self.LARGEST_SIDE:
             x = F.avg_pool2d(x, [math.ceil(side / self.LARGEST_SIDE) for side in x.shape[2:]])
-        x = self.body(self.stem(x))
+        x = self.top(F.max_pool2d(self.middle(self.stem(x)), 2, ceil_mode=True))
         if x.shape[2:] != (2, 2):
             x = F.adaptive_avg_pool2d(x, 2)
         by_copy = x.permute(0, 2, 3, 1).unflatten(3, (self.copies, -1)).permute(0, 3, 1, 2, 4)

@@ -17,6 +17,7 @@ from ktgraph.training.objective import Objective
 from ktgraph.training.plan import POOL_SOURCE
 
 SGD_MOMENTUM = 0.9
+Inputs = dict[tuple[tuple[str, ...], str, bool], Tensor]
 
 
 class Batch(NamedTuple):
@@ -32,7 +33,8 @@ class Step:
         self._banks, self._settings = banks, settings
         self._device = torch.device(settings.device)
         self.lanes = Lanes(banks, self._device, seed)
-        self._certain = torch.eye(classes, device=self._device).log()
+        self._classes = torch.arange(classes, device=self._device)
+        self._parameters = [parameter for bank in banks for parameter in bank.parameters]
 
         received = {view: self._keys(bank for bank in banks if view in bank.receives) for view in VIEWS}
         taught = {
@@ -55,7 +57,9 @@ class Step:
 
     def __call__(self, batch: Batch) -> None:
         progress, lr_factor, ema_rate = batch.now
-        inputs = self._inputs(batch)
+        for parameter in self._parameters:
+            parameter.grad = None
+        inputs = self._inputs(batch)  # held until the step ends, as other streams read them
         taught, received = self._forward(inputs, batch)
         total, each_edge = self.objective(taught, received, batch.labels, progress)
         total.backward()
@@ -63,43 +67,48 @@ class Step:
             self.totals += each_edge
             self._descend(lr_factor)
             if self._averages:
-                torch._foreach_lerp_(self._averages, self._followed, [ema_rate] * len(self._averages))
+                moves = torch._foreach_sub(self._followed, self._averages)
+                torch._foreach_mul_(moves, ema_rate)
+                torch._foreach_add_(self._averages, moves)
 
-    def _inputs(self, batch: Batch) -> dict[tuple[tuple[str, ...], str], Tensor]:
+    def _inputs(self, batch: Batch) -> Inputs:
         """The input of each pass. Banks that see the same tensors share one."""
-        inputs = {}
+        inputs: Inputs = {}
         for bank in self._banks:
             for names in filter(None, [bank.receives, *((name,) for name in bank.source_only)]):
-                if (key := (names, bank.model.reads)) not in inputs:
-                    inputs[key] = as_input(
-                        torch.cat([batch.inputs[name, bank.model.reads] for name in names])
-                    )
+                if (key := (names, bank.model.reads, bank.model.plain)) not in inputs:
+                    joined = as_input(torch.cat([batch.inputs[name, bank.model.reads] for name in names]))
+                    # Our own models begin with a layer that would make this conversion, once for each bank.
+                    converts = bank.model.plain and self._settings.precision == "bf16"
+                    inputs[key] = joined.bfloat16() if converts else joined
         return inputs
 
-    def _forward(
-        self, inputs: Mapping[tuple[tuple[str, ...], str], Tensor], batch: Batch
-    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """The log-probabilities of the sources and of the receivers, by tensor."""
+    def _forward(self, inputs: Inputs, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The log-probabilities of the sources and of the receivers, by tensor.
+
+        They are nodes × classes × examples, so that sums over a few classes still fill a processor's vectors.
+        """
         as_source: dict[str, list[Tensor]] = {}
         as_receiver: dict[str, list[Tensor]] = {}
         with autocast(self._device, self._settings.precision), self.lanes.open():
             for bank in self._banks:
-                reads = bank.model.reads
+                reads, plain = bank.model.reads, bank.model.plain
                 for name in bank.source_only:
                     with self.lanes.of(bank, name):
-                        as_source.setdefault(name, []).append(bank.teach(inputs[(name,), reads]))
+                        as_source.setdefault(name, []).append(bank.teach(inputs[(name,), reads, plain]).mT)
                 if bank.receives:
                     with self.lanes.of(bank, "receiver"):
-                        logits = bank(inputs[bank.receives, reads])
+                        logits = bank(inputs[bank.receives, reads, plain]).mT
                     sizes = [len(batch.inputs[name, reads]) for name in bank.receives]
-                    for name, part in zip(bank.receives, logits.split(sizes, 1), strict=True):
+                    for name, part in zip(bank.receives, logits.split(sizes, 2), strict=True):
                         as_receiver.setdefault(name, []).append(part)
         taught, received = (
-            {name: torch.cat(parts).log_softmax(-1, dtype=torch.float32) for name, parts in logits.items()}
+            {name: torch.cat(parts).log_softmax(1, dtype=torch.float32) for name, parts in logits.items()}
             for logits in (as_source, as_receiver)
         )
         labelled = (outputs["labelled"].detach() for outputs in (received, taught) if "labelled" in outputs)
-        taught["labelled"] = torch.cat([self._certain[batch.labels][None], *labelled])
+        certain = torch.where(self._classes[:, None] == batch.labels, 0.0, -torch.inf)
+        taught["labelled"] = torch.cat([certain[None], *labelled])
         return taught, received
 
     def _descend(self, lr_factor: Tensor) -> None:
@@ -116,15 +125,13 @@ class Step:
                 gradients,
                 momenta,
                 fused=True,
-                lr=lr * lr_factor,  # type: ignore[arg-type]
+                lr=lr * lr_factor,
                 momentum=SGD_MOMENTUM,
                 weight_decay=self._settings.weight_decay,
                 nesterov=True,
                 dampening=0.0,
                 maximize=False,
             )
-            for parameter in parameters:
-                parameter.grad = None
 
 
 def _rows(keys: Mapping[str, list[str]]) -> dict[str, dict[str, int]]:

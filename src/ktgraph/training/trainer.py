@@ -1,6 +1,7 @@
 """Holds the decoded data, and makes cohorts from plans."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -14,14 +15,14 @@ from ktgraph.training.classifier import Classifier
 from ktgraph.training.cohort import Cohort
 from ktgraph.training.hardware import keep_freed_memory, memory_bytes, to_device
 from ktgraph.training.networks import placed
-from ktgraph.training.plan import Plan, PlannedNode, merge
+from ktgraph.training.plan import POOL_SOURCE, Plan, PlannedNode, merge
 from ktgraph.training.scoring import classify
 from ktgraph.training.views import FoldData
 from ktgraph.training.workshop import Workshop
 
 ALL_LABELS = -1  # in place of a fold's number
 STACK_ACTIVATIONS = {
-    "cpu": 3_000_000,
+    "cpu": 6_000_000,
     "cuda": 400_000_000,
 }  # beyond this, a stack outgrows the cache or memory
 
@@ -79,19 +80,19 @@ class Trainer:
         return Bank(nodes, source_only, self.workshop.model(nodes[0].model), placed(module, self.device))
 
     def _banks(self, plan: Plan, seed: int) -> Iterator[Bank]:
-        source_only = plan.source_only
+        def role(node: PlannedNode) -> tuple[str, tuple[str, ...]]:
+            return node.model, node.receives
 
-        def role(node: PlannedNode) -> tuple:
-            return node.model, node.kind == "trained", node.receives, source_only[node.key]
-
-        for (model, _, receives, teaches), alike in itertools.groupby(
-            sorted(plan.nodes.values(), key=role), role
-        ):
+        ordered = sorted(plan.nodes.values(), key=lambda node: (role(node), plan.source_only[node.key]))
+        for (model, receives), alike in itertools.groupby(ordered, role):
             nodes, most = list(alike), 1
             if self.workshop.model(model).stacks:
-                images = sum(map(self.settings.batch_of, receives or teaches))
-                each = self.workshop.profile(model).activations * max(images, 1)
-                most = max(1, STACK_ACTIVATIONS[self.device.type] // each)
-            stacks = -(-len(nodes) // most)
-            for first in range(stacks):
-                yield self._bank(nodes[first::stacks], teaches, seed)
+                images = sum(map(self.settings.batch_of, receives or [POOL_SOURCE]))
+                most = max(
+                    1,
+                    STACK_ACTIVATIONS[self.device.type] // self.workshop.profile(model).activations // images,
+                )
+            size = math.ceil(len(nodes) / math.ceil(len(nodes) / most))
+            for stack in (nodes[first : first + size] for first in range(0, len(nodes), size)):
+                teaches = {name for node in stack for name in plan.source_only[node.key]}
+                yield self._bank(stack, tuple(sorted(teaches)), seed)

@@ -128,7 +128,7 @@ class Workshop:
         banks, tensors = {}, set()
         for key, source_only in plan.source_only.items():
             node, model = plan.nodes[key], self.model(plan.nodes[key].model)
-            bank = (node.model, node.receives, source_only) if model.stacks else key
+            bank = (node.model, node.receives) if model.stacks else key
             banks[bank] = (3 * bool(node.receives) + len(source_only)) * (self.profile(node.model).layers + 1)
             tensors |= {name for name in (*node.receives, *source_only) if model.reads == "pixels"}
         calls = sum(banks.values()) + 6 * len({edge[2:5] for edge in plan.edges}) + 8

@@ -1,0 +1,66 @@
+"""What the benchmarks share: the engine without a study around it, timing and tables."""
+
+import platform
+import statistics
+import time
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+import ktgraph
+from ktgraph.searching.packing import pack
+from ktgraph.settings import checked
+from ktgraph.training import preparing
+from ktgraph.training.clock import Clock
+from ktgraph.training.defaults import resolve
+from ktgraph.training.jobs import Job, run_job
+from ktgraph.training.plan import plan_of
+
+
+def open_trainer(data, **options):
+    workshop = resolve(checked(options), data)
+    return preparing.open_trainer(workshop, preparing.split(data, workshop, None), Clock(60))
+
+
+def train_all(trainer, graphs, steps, seed=0):
+    """Each canonical graph's outcome, from the cohorts that a search would make."""
+    outcomes = {}
+    with TemporaryDirectory() as folder:
+        for members in pack(trainer.workshop, [plan_of(graph) for graph in graphs]):
+            checkpoints = [Path(folder, str(place)) for place in members]
+            job = Job([graphs[place] for place in members], checkpoints, seed, steps, steps, [0])
+            outcomes |= dict(zip(members, run_job(trainer, job, Clock(1e9)), strict=True))
+    return [outcomes[place] for place in range(len(graphs))]
+
+
+def with_settings(trainer, **changes):
+    trainer.settings = trainer.workshop.settings = replace(trainer.settings, **changes)
+    return trainer
+
+
+def timed(work):
+    began = time.perf_counter()
+    work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - began
+
+
+def mean_and_spread(values):
+    return f"{100 * statistics.mean(values):.1f} ± {100 * statistics.stdev(values):.1f}"
+
+
+def table(header, rows):
+    """Markdown, a row at a time, so that a long benchmark shows what it has."""
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def describe_machine(device="cpu"):
+    ktgraph.quiet()
+    processor = torch.cuda.get_device_name(device) if device != "cpu" else platform.machine()
+    capability = torch.backends.cpu.get_cpu_capability()
+    print(f"{processor}, {capability}, {torch.get_num_threads()} threads, torch {torch.__version__}")
