@@ -1,12 +1,16 @@
 """What the benchmarks share: the engine without a study around it, timing and tables."""
 
+import multiprocessing
+import os
 import platform
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import torch
 
 import ktgraph
@@ -64,3 +68,27 @@ def describe_machine(device="cpu"):
     processor = torch.cuda.get_device_name(device) if device != "cpu" else platform.machine()
     capability = torch.backends.cpu.get_cpu_capability()
     print(f"{processor}, {capability}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+
+
+def arrays(source, **counts):
+    """Images and labels from a data set's own splits: so many of each class from `train` and from `test`."""
+    splits = ktgraph.load_data(source).split(validate=False)
+    found = {}
+    for part, count in counts.items():
+        rows = splits.labelled if part == "train" else splits.test
+        rows = np.concatenate(
+            [rows[splits.labels[rows] == label][:count] for label in range(len(splits.classes))]
+        )
+        found[part] = np.array(splits.images[rows]), splits.labels[rows]
+    return found
+
+
+def side_by_side(work, cases):
+    """`work(*case)` for each case, in one single-threaded process for each core. Nothing in it is timed."""
+    with ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("spawn"), _single_thread) as pool:
+        return list(pool.map(work, *zip(*cases, strict=True)))
+
+
+def _single_thread():
+    torch.set_num_threads(1)
+    ktgraph.quiet()

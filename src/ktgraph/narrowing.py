@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 import shlex
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from string import ascii_uppercase
@@ -12,13 +11,13 @@ from string import ascii_uppercase
 from ktgraph.analysis.rounds import LEADERS, Analysis, Sample
 from ktgraph.analysis.suggestions import excluded
 from ktgraph.errors import InputError, at
-from ktgraph.folders import locked, manifest_path, read_manifest
+from ktgraph.folders import locked
 from ktgraph.records import Records, Round
 from ktgraph.space import Keep, Space, parse_keep
 from ktgraph.study import Study
+from ktgraph.winners import restore
 
 StudyLike = Study | str | Path
-BEST, PREVIOUS = "best", "previous-best"  # the folders of the last two winners
 
 
 def as_study(study: StudyLike) -> Study:
@@ -82,35 +81,8 @@ def undo(study: StudyLike) -> Round:
                 f"there is nothing to undo: {study.folder} is at its first round, {current.name}."
             )
         records.save_round(replace(current, undone=True))
-        if current.result and _holds_winner(study, PREVIOUS):
-            best, previous, spare = (study.folder / name for name in (BEST, PREVIOUS, f".{PREVIOUS}"))
-            shutil.rmtree(spare, ignore_errors=True)
-            if best.exists():
-                best.rename(spare)
-            previous.rename(best)
-            if spare.exists():
-                spare.rename(previous)
+        restore(study.folder, study.result["round"] if study.result else None)
         return records.current_round()
-
-
-def stale_winner(study: StudyLike) -> str | None:
-    """A warning if the delivered model is not the reported winner. A study keeps only two models."""
-    study = as_study(study)
-    undid_a_winner = any(round.undone and round.result for round in study.rounds)
-    if not undid_a_winner or not (study.folder / BEST).exists() or _holds_winner(study, BEST):
-        return None
-    return f"{BEST}/ still holds the model of an undone round. Searching this round further replaces it."
-
-
-def _holds_winner(study: Study, name: str) -> bool:
-    run, result = study.folder / name, study.result
-    if not (result and manifest_path(run, "run").exists()):
-        return False
-    manifest = read_manifest(run, "run")
-    return (
-        manifest["graph_key"] == result["best"]["graph_key"]
-        and manifest["settings"]["seed"] in result["seeds"]
-    )
 
 
 def start_round(records: Records, keep: Keep) -> Round:

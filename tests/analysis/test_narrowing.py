@@ -8,9 +8,10 @@ from made_up_study import add_trials, made_up_study
 
 from ktgraph.errors import InputError
 from ktgraph.folders import locked, read_manifest, write_manifest
-from ktgraph.narrowing import Analyst, analyze, narrow, round_name, stale_winner, undo
+from ktgraph.narrowing import Analyst, analyze, narrow, round_name, undo
 from ktgraph.records import Trial
 from ktgraph.spaces import load_space
+from ktgraph.winners import install
 
 WATCHED = """
 import sys
@@ -66,25 +67,21 @@ def test_undo_keeps_the_trials_and_does_not_reuse_the_name(study):
         undo(study)
 
 
-def test_undo_brings_back_the_earlier_model_or_says_that_it_cannot(study):
-    first = study.result
-    for name, seed, keep in (
-        ("previous-best", 6, "aux.model=wrn28_2"),
-        ("best", 7, "label-to-aux.gate=through"),
-    ):
-        round = narrow(study, keep)
+def test_undo_brings_back_each_earlier_winner(study, tmp_path):
+    def finish(round):
         with study.records() as records:
-            records.save_round(replace(round, result=first | {"seeds": [seed]}))
-        write_manifest(
-            study.folder / name, "run", {"graph_key": first["best"]["graph_key"], "settings": {"seed": seed}}
-        )
-    undo(study)
-    assert [
-        read_manifest(study.folder / n, "run")["settings"]["seed"] for n in ("best", "previous-best")
-    ] == [6, 7]
-    assert stale_winner(study) is None
-    undo(study)
-    assert "undone round" in stale_winner(study)
+            records.save_round(replace(round, result=study.result | {"round": round.name}))
+        write_manifest(tmp_path / "run", "run", {"round": round.name})
+        install(study.folder, tmp_path / "run")
+
+    finish(study.rounds[0])
+    finish(narrow(study, "aux.model=wrn28_2"))
+    finish(narrow(study, "label-to-aux.gate=through"))
+    narrow(study, "label-to-target.gate=through")
+    for winner in "CBA":
+        undo(study)
+        assert read_manifest(study.folder / "best", "run")["round"] == winner
+    assert sorted(path.name for path in (study.folder / "earlier").iterdir()) == ["B", "C"]
 
 
 def test_a_space_that_is_covered_asks_for_no_more_draws(tmp_path):

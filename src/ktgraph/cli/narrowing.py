@@ -56,15 +56,12 @@ def narrow(
     import shlex
 
     from ktgraph import narrowing
-    from ktgraph.console import say
     from ktgraph.errors import InputError
 
     if bool(keep) + auto + undo != 1:
         raise InputError("give one of --keep CHOICE=V1,V2, --auto and --undo.")
     changed = narrowing.undo(study) if undo else narrowing.narrow(study, keep or (), auto)
     round = changed or (unchanged := narrowing.analyze(study)).round
-    if undo and (warning := narrowing.stale_winner(study)):
-        say(warning)
     size = f"{round.space.combinations:,} combinations"
     if as_json:
         print_json(

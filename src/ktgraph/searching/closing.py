@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,16 @@ import numpy as np
 from ktgraph.analysis.intervals import Validation, interval
 from ktgraph.errors import InputError
 from ktgraph.graph_file import to_dict
-from ktgraph.metrics import accuracy, class_notes, tally
+from ktgraph.metrics import accuracy, tally
 from ktgraph.records import Trial
 from ktgraph.searching.coordinator import Coordinator
 from ktgraph.searching.ledger import CHECKPOINTS
 from ktgraph.searching.verdict import judge
 from ktgraph.training.clock import OutOfTime
-from ktgraph.training.delivery import closed_gates, deliver
+from ktgraph.training.delivery import deliver
 from ktgraph.training.jobs import Job, Outcome, run_job
-from ktgraph.training.run import BEST
 from ktgraph.training.trainer import ALL_LABELS, Trainer
-
-PREVIOUS = "previous-best"
+from ktgraph.winners import BEST, install
 
 
 def validation_of(trainer: Trainer) -> Validation:
@@ -44,72 +42,16 @@ def close_round(
             "diverged, or a smaller --batch-size if memory ran out."
         )
     coordinator.display.phase("delivering the winner")
-    predictions = {key: np.stack([ledger.kept(trial)[0] for trial in trials]) for key, trials in runs.items()}
+    finalists = {key: _Finalist(coordinator, trials) for key, trials in runs.items()}
     rivals = len({key for key, _ in book.trials} - book.known.keys())
-    verdict = judge(validation, predictions, book.known, rivals)
-
-    # The seed nearest the mean is delivered, so that the reported score describes it.
-    entries, typical, tested = {}, {}, {}
-    for key, trials in runs.items():
-        scores = np.array([trial.score for trial in trials], float)
-        typical[key] = int(np.abs(scores - scores.mean()).argmin())
-        if len(splits.test) and key in (verdict.best, verdict.baseline, verdict.reference):
-            tested[key] = [_test_accuracy(trainer, ledger.kept(trial)[1], 0) for trial in trials]
-        entries[key] = {
-            "graph_key": key,
-            "method": book.known.get(key),
-            "score": float(scores.mean()),
-            "interval": list(interval(validation, predictions[key] == validation.truth)),
-            "val_accuracy": float((predictions[key] == validation.truth).mean()),
-            "test_accuracy": float(np.mean(tested[key])) if key in tested else None,
-            "seeds": len(trials),
-            "graph": to_dict(book.graphs[key]),
-            "recall": tally(splits.classes, validation.truth, predictions[key][typical[key]])["recall"],
-        }
-
-    trial = runs[verdict.best][typical[verdict.best]]
-    predicted, weights = ledger.kept(trial)
-    fold, history = 0, ledger.records.detail(trial.id, "history")
-    notes = _notes_on_finals(runs[verdict.best], seeds_wanted) + class_notes(
-        splits.classes, validation.truth, predicted
+    verdict = judge(
+        validation, {key: each.predictions for key, each in finalists.items()}, book.known, rivals
     )
-    test_accuracy = tested[verdict.best][typical[verdict.best]] if tested else None
-    if splits.all_labels:
-        if refit := _on_all_labels(coordinator, trial):
-            fold, weights, history = ALL_LABELS, refit.weights, refit.history
-            test_accuracy = _test_accuracy(trainer, weights, fold)
-            notes.append(
-                f"The delivered model was then trained again on all {len(splits.all_labels.labelled):,} labels. "
-                "The scores were measured before that."
-            )
-        else:
-            notes.append(
-                "Training again on all labels did not finish, so the model is one of those that were scored."
-            )
-    counts = tally(splits.classes, validation.truth, predicted)
-    run_result = {
-        "graph_key": verdict.best,
-        "steps": book.steps,
-        "resumed_from_step": 0,
-        "metric": validation.metric,
-        "score": trial.score,
-        "val_accuracy": accuracy(validation.truth, predicted),
-        "test_accuracy": test_accuracy,
-        "train_seconds": trial.seconds,
-        **counts,
-        "notes": notes + closed_gates(history),
-        "data": splits.summary(),
-    }
-    staged = ledger.folder / f".{BEST}"
-    shutil.rmtree(staged, ignore_errors=True)
-    run_manifest = {
-        name: value for name, value in manifest.items() if name not in ("search", "known_methods")
-    }
-    run_manifest |= {"graph_key": verdict.best, "settings": {**manifest["settings"], "seed": trial.seed}}
-    run_result = deliver(
-        staged, trainer, book.graphs[verdict.best], weights, fold, history, run_manifest, run_result
-    )
-    _install(staged, ledger.folder)
+    for key in {verdict.best, verdict.baseline, verdict.reference} & finalists.keys():
+        finalists[key].test()
+    entries = {key: each.entry(validation) for key, each in finalists.items()}
+    notes = _notes_on_finals(runs[verdict.best], seeds_wanted)
+    delivered = _deliver(coordinator, finalists[verdict.best], manifest, notes)
 
     result = {
         "round": book.round,
@@ -121,18 +63,79 @@ def close_round(
         "validation": {"images": len(validation.truth), "folds": len(splits.folds)},
         "verdict": verdict.sentence,
         "gain": verdict.gain,
-        "notes": run_result["notes"],
-        "best": entries[verdict.best] | {"confusion": counts["confusion"]},
+        "best": entries[verdict.best] | {"confusion": delivered["confusion"]},
         "baseline": entries[verdict.baseline],
         "supervised": entries[verdict.reference] if verdict.reference else None,
         "finalists": sorted(entries.values(), key=lambda entry: -entry["score"]),
-        "model": run_result["model"],
-        "data": splits.summary(),
+        **{name: delivered[name] for name in ("notes", "model", "data")},
     }
     ledger.save_round(seconds=coordinator.spent, result=result)
     full = book.ranked(book.steps)
     leader = [each for each in book.in_space(full) if each.graph_key not in book.known][:1]
     ledger.tidy([*leader, *(each for each in full if each.graph_key in book.known)])
+
+
+class _Finalist:
+    def __init__(self, coordinator: Coordinator, trials: list[Trial]) -> None:
+        self._coordinator, self.trials = coordinator, trials
+        self.predictions = np.stack([coordinator.ledger.kept(trial)[0] for trial in trials])
+        self.scores = np.array([trial.score for trial in trials], float)
+        # The seed nearest the mean is the one delivered, so that the reported score describes it.
+        self.typical = int(np.abs(self.scores - self.scores.mean()).argmin())
+        self.tested: list[float] = []
+
+    def test(self) -> None:
+        trainer, ledger = self._coordinator.trainer, self._coordinator.ledger
+        if len(trainer.splits.test):
+            self.tested = [_test_accuracy(trainer, ledger.kept(trial)[1], 0) for trial in self.trials]
+
+    def entry(self, validation: Validation) -> dict[str, Any]:
+        book, key = self._coordinator.book, self.trials[0].graph_key
+        right, classes = self.predictions == validation.truth, self._coordinator.trainer.splits.classes
+        return {
+            "graph_key": key,
+            "method": book.known.get(key),
+            "score": float(self.scores.mean()),
+            "interval": list(interval(validation, right)),
+            "val_accuracy": float(right.mean()),
+            "test_accuracy": float(np.mean(self.tested)) if self.tested else None,
+            "seeds": len(self.trials),
+            "graph": to_dict(book.graphs[key]),
+            "recall": tally(classes, validation.truth, self.predictions[self.typical])["recall"],
+        }
+
+
+def _deliver(
+    coordinator: Coordinator, winner: _Finalist, manifest: Mapping[str, Any], notes: list[str]
+) -> dict[str, Any]:
+    trainer, ledger, trial = coordinator.trainer, coordinator.ledger, winner.trials[winner.typical]
+    predicted, weights = ledger.kept(trial)
+    outcome = Outcome(predicted, ledger.records.detail(trial.id, "history"), trial.seconds, 0, False, weights)
+    fold, test_accuracy = 0, winner.tested[winner.typical] if winner.tested else None
+    if labels := trainer.splits.all_labels:
+        if refit := _on_all_labels(coordinator, trial):
+            fold, outcome = ALL_LABELS, replace(refit, predictions=predicted)
+            test_accuracy = _test_accuracy(trainer, outcome.weights, fold)
+            note = (
+                f"The delivered model was then trained again on all {len(labels.labelled):,} labels. "
+                "The scores were measured before that."
+            )
+        else:
+            note = (
+                "Training again on all labels did not finish, so the model is one of those that were scored."
+            )
+        notes = [*notes, note]
+    run_manifest = {name: v for name, v in manifest.items() if name not in ("search", "known_methods")}
+    run_manifest |= {
+        "round": coordinator.book.round,
+        "settings": {**manifest["settings"], "seed": trial.seed},
+    }
+    staged = ledger.folder / f".{BEST}"
+    shutil.rmtree(staged, ignore_errors=True)
+    graph = coordinator.book.graphs[trial.graph_key]
+    result = deliver(staged, trainer, graph, outcome, fold, run_manifest, test_accuracy, notes)
+    install(ledger.folder, staged)
+    return result
 
 
 def _test_accuracy(trainer: Trainer, weights: Mapping[str, Any], fold: int) -> Any:
@@ -164,11 +167,3 @@ def _notes_on_finals(trials: list[Trial], seeds_wanted: int) -> list[str]:
     return notes + ["With one seed, the intervals cover the choice of validation images only."] * (
         len(trials) == 1
     )
-
-
-def _install(staged: Path, study: Path) -> None:
-    """The earlier winner is kept. Between the two renames there is no `best/`, but never half of one."""
-    if (study / BEST).exists():
-        shutil.rmtree(study / PREVIOUS, ignore_errors=True)
-        (study / BEST).rename(study / PREVIOUS)
-    staged.rename(study / BEST)

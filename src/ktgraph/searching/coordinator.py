@@ -58,7 +58,7 @@ class Coordinator:
         try:
             while True:
                 reserved = reserve() if self.budget < math.inf else 0.0
-                self.allow(reserved)
+                self.allow(reserved + OVERRUN * self.budget / 2 if reserved else 0.0)  # half is the finals'
                 self.finish([trial for trial in self.ledger.running.values() if trial.origin != "final"])
                 free = self.left - reserved
                 seconds = max(WAVE_SHARE * free, min(free, SMALLEST_WAVE_SHARE * self.budget))

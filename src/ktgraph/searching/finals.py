@@ -15,6 +15,7 @@ from ktgraph.training.clock import OutOfTime
 from ktgraph.training.jobs import run_job
 
 DELIVERY_SECONDS = 0.5
+MARGIN = 1.05
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,13 @@ class Finals:
         # Challengers that are still to be found are taken to cost what the finalists so far do.
         places = 1 + self._format.known + self._format.challengers
         each_seed = self._coordinator.pace.cohort(graphs, self._book.steps) * max(1, places / len(graphs))
-        return self._format.seeds * each_seed + self._closing(graphs)
+        return MARGIN * (self._format.seeds * each_seed + self._closing(graphs))
 
     def run(self) -> dict[str, list[Trial]]:
         """Each finalist's complete trials, on the same seeds for all. With no finals, the search's own."""
         coordinator, book, finalists = self._coordinator, self._book, self.finalists()
         graphs = [book.graphs[trial.graph_key] for trial in finalists]
-        seeds = []
+        seeds: list[int] = []
         coordinator.allow(self._closing(graphs) if graphs else 0)
         try:
             for seed in range(self._first_seed, self._first_seed + self._format.seeds * bool(graphs)):

@@ -1,5 +1,6 @@
 """Starting a study, or opening one again and refusing what conflicts with it."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from ktgraph.settings import refuse_conflicts
 from ktgraph.space import Keep, Space, parse_keep
 from ktgraph.spaces import SPACES, SpaceLike, load_space
 from ktgraph.training import preparing
+from ktgraph.training.objective import check_parts
 from ktgraph.training.workshop import Workshop
 
 
@@ -75,6 +77,9 @@ def new_study(data: Dataset, given: Mapping[str, Any], options: SearchOptions, s
         unlimited=options.budget is None and (options.trials is not None or options.strategy == "exhaustive"),
         spent=spent,
     )
+    methods = known_graphs(plan.workshop.settings)
+    used = [name for _, form in methods.values() for edge in form.edges for name in (edge.loss, edge.gate)]
+    check_parts([*used, *itertools.chain(*space.choices.values())], len(data.classes))
     if options.strategy == "exhaustive":
         plan.space.require_listable()
     preparing.announce(plan.workshop, data)
@@ -96,7 +101,7 @@ def new_study(data: Dataset, given: Mapping[str, Any], options: SearchOptions, s
         "slowness": plan.slowness,
         "first_round": {"space": plan.space.to_dict(), "budget": plan.budget, "trials": options.trials},
     }
-    known = {key: name for key, (name, _) in known_graphs(plan.workshop.settings).items()}
+    known = {key: name for key, (name, _) in methods.items()}
     manifest = preparing.manifest(plan.workshop, data, splits, given) | {
         "search": search,
         "known_methods": known,

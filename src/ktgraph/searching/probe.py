@@ -21,18 +21,20 @@ def slowness(workshop: Workshop) -> float:
     """Measured time over estimated time, as a power of two."""
     settings, rows = workshop.settings, np.arange(8)
     images = np.zeros((len(rows), *settings.decoded_size, workshop.channels), np.uint8)
-    folds = (Fold(rows, rows, rows[:0]),)
+    none = rows[:0]
     blank = Splits(
-        tuple(workshop.classes),
-        images,
-        rows.astype(np.uint64),
-        rows % 2,
-        rows,
-        rows,
-        *[rows[:0]] * 3,
-        folds,
-        None,
-        (),
+        classes=tuple(workshop.classes),
+        images=images,
+        digests=rows.astype(np.uint64),
+        labels=rows % 2,
+        groups=rows,
+        labelled=rows,
+        unlabelled=none,
+        val=none,
+        test=none,
+        folds=(Fold(rows, rows, none),),
+        all_labels=None,
+        skipped=(),
     )
     features = None
     if workshop.backbone:

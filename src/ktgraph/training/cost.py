@@ -34,7 +34,7 @@ def profile(network: nn.Module, shape: tuple[int, ...], name: str) -> Profile:
     """`shape` is H×W×C, or the number of features. It also proves that the network takes such input."""
     layers = []
 
-    def count(layer: nn.Module, inputs: object, output: Tensor) -> None:
+    def count(layer: nn.Conv2d | nn.Linear, inputs: object, output: Tensor) -> None:
         layers.append((output[0].numel() * layer.weight[0].numel(), output[0].numel()))
 
     hooks = [

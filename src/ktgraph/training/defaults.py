@@ -102,7 +102,7 @@ def fit_pool(workshop: Workshop, data: Dataset, given: Mapping[str, Any], second
     disk, memory = shutil.disk_usage(cache_folder("images")).free / 2, psutil.virtual_memory().total / 4
 
     def room(draws: int) -> int:
-        scored = (counts["val"] + counts["test"]) * (decoding + each_pass)
+        scored = (counts["val"] + counts["test"]) * decoding + workshop.scored_by_features(counts) * each_pass
         by_time = (seconds - scored) / (decoding + draws * each_pass)
         return (
             int(min(by_time, disk / (pixels + draws * view), memory / max(draws * view, 1)))

@@ -3,20 +3,22 @@
 import json
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from ktgraph.canonical import graph_key
 from ktgraph.folders import write_manifest
 from ktgraph.graph import Graph
 from ktgraph.graph_file import to_yaml
+from ktgraph.metrics import accuracy, class_notes, score, tally
 from ktgraph.storage import write_text
-from ktgraph.training.bank import State
 from ktgraph.training.checkpoints import save_tensors
 from ktgraph.training.classifier import Classifier
+from ktgraph.training.jobs import Outcome
 from ktgraph.training.networks import as_input
 from ktgraph.training.preparing import save_splits
 from ktgraph.training.run import GRAPH, HISTORY, SEEN, WEIGHTS
@@ -29,18 +31,18 @@ def deliver(
     folder: Path,
     trainer: Trainer,
     graph: Graph,
-    weights: State,
+    outcome: Outcome,
     fold: int,
-    history: Mapping[str, Any],
     manifest: Mapping[str, Any],
-    result: Mapping[str, Any],
+    test_accuracy: float | None,
+    notes: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Returns `result` with the model's size and latency. The manifest comes last, and marks the run finished."""
-    workshop, splits = trainer.workshop, trainer.splits
-    classifier = trainer.classifier(weights, fold)
+    """Returns the run's result. The manifest is written last, and marks the run as finished."""
+    workshop, splits, settings = trainer.workshop, trainer.splits, trainer.settings
+    classifier = trainer.classifier(outcome.weights, fold)
     save_tensors(folder / WEIGHTS, classifier.state_dict())
     write_text(folder / GRAPH, to_yaml(graph))
-    write_text(folder / HISTORY, json.dumps(history))
+    write_text(folder / HISTORY, json.dumps(outcome.history))
     save_splits(folder, splits)
 
     seen = set(splits.digests[trainer.data[fold].fold.labelled].tolist())
@@ -48,21 +50,37 @@ def deliver(
     write_text(folder / SEEN, json.dumps([f"{value:x}" for value in sorted(seen)]))
 
     layout = {
-        "model": trainer.settings.model,
-        "inputs": workshop.inputs(trainer.settings.model),
+        "model": settings.model,
+        "inputs": workshop.inputs(settings.model),
         "channels": workshop.channels,
         "backbone": vars(classifier.backbone.spec) if classifier.backbone else None,
     }
     size = {
-        "name": trainer.settings.model,
+        "name": settings.model,
         "backbone": classifier.backbone.spec.architecture if classifier.backbone else None,
         "parameters": sum(parameter.numel() for parameter in classifier.parameters()),
         "bytes": (folder / WEIGHTS).stat().st_size,
         "latency_ms": _latency(classifier, np.array(splits.images[:1]), trainer.device),
         "device": trainer.device.type,
     }
-    result = {**result, "model": size}
-    write_manifest(folder, "run", {**manifest, "classifier": layout, "result": result})
+    truth, predicted = splits.labels[splits.validated], outcome.predictions
+    result = {
+        "graph_key": graph_key(graph),
+        "steps": settings.steps,
+        "resumed_from_step": outcome.resumed_from,
+        "metric": settings.metric,
+        "score": score(settings.metric, truth, predicted),
+        "val_accuracy": accuracy(truth, predicted),
+        "test_accuracy": test_accuracy,
+        "train_seconds": outcome.seconds,
+        **tally(splits.classes, truth, predicted),
+        "notes": [*notes, *_closed_gates(outcome.history), *class_notes(splits.classes, truth, predicted)],
+        "data": splits.summary(),
+        "model": size,
+    }
+    write_manifest(
+        folder, "run", {**manifest, "graph_key": result["graph_key"], "classifier": layout, "result": result}
+    )
     return result
 
 
@@ -77,7 +95,7 @@ def _latency(classifier: Classifier, image: np.ndarray, device: torch.device) ->
     return round(1000 * statistics.median(times), 3)
 
 
-def closed_gates(history: Mapping[str, Any]) -> list[str]:
+def _closed_gates(history: Mapping[str, Any]) -> list[str]:
     """A note for each edge whose gate let nothing through."""
     return [
         f"The {edge['gate']} gate on {edge['source']} → {edge['receiver']} never opened, so that edge taught "

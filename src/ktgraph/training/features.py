@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ktgraph.console import progress
 from ktgraph.data import Splits
+from ktgraph.models import find_model
 from ktgraph.settings import Settings
 from ktgraph.storage import cache_folder, digest, replacing
 from ktgraph.training.augment import COLUMNS, augment
@@ -43,20 +44,18 @@ class FeatureCache:
         width = self._extract(splits.labelled[:1], PLAIN).shape[1]
         self._table = np.zeros((len(self._names), len(splits.images), width), np.float16)
         training = np.union1d(splits.labelled, splits.unlabelled)
-        everything = np.unique(np.concatenate([training, splits.val, splits.test]))
+        if splits.all_labels:
+            training = np.union1d(training, splits.all_labels.pool)
+        scored = [splits.val, splits.test] if find_model(settings.model).reads != "pixels" else []
+        everything = np.unique(np.concatenate([training, *scored]))
         self._missing = {
             name: self._read(name, everything if name == PLAIN else training) for name in self._names
         }
 
-    @property
-    def missing(self) -> int:
-        """How many passes through the backbone are still to be made."""
-        return sum(map(len, self._missing.values()))
-
     def fill(self, tick: Callable[[], None]) -> Tensor:
         """Compute what is missing, saving as it goes. The result is views × images × features."""
         batch = 256 if self._device.type == "cuda" else 32
-        with progress("Backbone features", self.missing) as advance:
+        with progress("Backbone features", sum(map(len, self._missing.values()))) as advance:
             for name, rows in self._missing.items():
                 saved, done, saved_at = 0, 0, time.monotonic()
                 try:
@@ -114,7 +113,7 @@ class FeatureCache:
 class Standardise(torch.nn.Module):
     """Centres features on the pool's mean and gives every backbone's the same length, so one step size suits."""
 
-    LENGTH = 8.0
+    LENGTH = 14.0
 
     def __init__(self, width: int) -> None:
         super().__init__()

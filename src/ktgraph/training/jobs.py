@@ -51,7 +51,7 @@ Watch = Callable[[Cohort], None]
 def run_job(trainer: Trainer, job: Job, clock: Clock, watch: Watch = lambda cohort: None) -> list[Outcome]:
     """`watch` is called after each step. A kill between two checkpoint files can leave graphs at unequal steps."""
     starts = [int(load_notes(path).get("step", 0)) for path in job.checkpoints]
-    outcomes = {}
+    outcomes: dict[int, Outcome] = {}
     for start in set(starts):
         members = [place for place, each in enumerate(starts) if each == start]
         part = replace(

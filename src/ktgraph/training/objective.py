@@ -1,13 +1,14 @@
 """The loss of a merged graph. Edges with the same view and loss are computed together."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from ktgraph import gates, losses, plugins
+from ktgraph.errors import InputError
 from ktgraph.graph import LABEL, Edge
 from ktgraph.training.plan import source_tensor
 
@@ -69,3 +70,24 @@ class Objective:
         results = [group(taught, received, labels, progress) for group in self._groups]
         each_loss, pass_rate = (torch.cat(column) for column in zip(*results, strict=True))
         return each_loss @ self._weights, torch.stack([each_loss.detach(), pass_rate], 1)
+
+
+def check_parts(names: Collection[str], classes: int) -> None:
+    """Try each named loss and gate once, so that a mistake in a user's shows before any training."""
+    examples = 3 if classes == 2 else 2  # so that a value for each class cannot pass for one for each example
+    outputs = torch.arange(examples * classes).view(examples, classes).sin().log_softmax(1)
+    signal = gates.Signal(outputs, outputs.argmax(1), torch.tensor(0.5), gates.DEFAULT_THRESHOLD)
+    for name in sorted(losses.LOSSES.keys() & set(names)):
+        value = losses.LOSSES[name](outputs, outputs.clone().requires_grad_(), 1.0)
+        _require_shape(f"the loss {name!r} must return one value for each example", value, (examples,))
+        if not value.requires_grad:
+            raise InputError(f"the loss {name!r} gives the receiver no gradient, so it would teach nothing.")
+    for name in sorted(gates.GATES.keys() & set(names)):
+        rule = f"the gate {name!r} must return one value for each example, or one for all"
+        _require_shape(rule, gates.GATES[name](signal), (examples,), (1,), ())
+
+
+def _require_shape(rule: str, value: object, *shapes: tuple[int, ...]) -> None:
+    if not (isinstance(value, Tensor) and value.shape in shapes):
+        found = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+        raise InputError(f"{rule}, as a tensor. For {shapes[0][0]} examples it returned {found}.")

@@ -1,6 +1,7 @@
 """The papers' residual networks, for any channel count and image size."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -72,7 +73,7 @@ def _stages(block: Layer, width: int, widths: Sequence[int], depth: int) -> list
 
 def resnet(channels: int, classes: int, widths: Sequence[int], depth: int, shortcut: Layer) -> nn.Module:
     stem = conv(channels, widths[0]), nn.BatchNorm2d(widths[0]), nn.ReLU(inplace=True)
-    blocks = _stages(lambda *shape: BasicBlock(*shape, shortcut=shortcut), widths[0], widths, depth)
+    blocks = _stages(partial(BasicBlock, shortcut=shortcut), widths[0], widths, depth)
     return nn.Sequential(*stem, *blocks, ChannelMeans(), nn.Linear(widths[-1], classes))
 
 

@@ -11,6 +11,7 @@ from ktgraph.errors import InputError
 from ktgraph.folders import manifest_path, read_manifest
 from ktgraph.graph import Graph
 from ktgraph.graph_file import parse
+from ktgraph.winners import BEST
 from ktgraph.yaml_file import read_yaml
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ GRAPH, WEIGHTS, SPLITS, HISTORY, SEEN = (
     "history.json",
     "seen.json",
 )
-BEST = "best"
 
 
 class Run:

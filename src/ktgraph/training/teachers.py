@@ -29,9 +29,9 @@ def teacher_plan(node: PlannedNode) -> Plan:
 
 def teacher_path(trainer: Trainer, node: PlannedNode, fold: int, seed: int) -> Path:
     settings, data, model = trainer.settings, trainer.data[fold], trainer.workshop.model(node.model)
-    identity = [
+    identity: list[object] = [
         [getattr(settings, name) for name in SETTINGS_THAT_MATTER],
-        (node.model, trainer.workshop.own_code(node.model), node.init, seed, settings.lr_of(model)),
+        (trainer.workshop.identity(node.model), node.init, seed, settings.lr_of(model)),
         (data.labelled_fingerprint, trainer.workshop.channels, trainer.device.type),
         (version("ktgraph"), version("torch")),
     ]

@@ -12,15 +12,16 @@ from ktgraph.errors import InputError
 from ktgraph.folders import earlier_manifest, locked, write_manifest
 from ktgraph.graph import RUN_PREFIX, Graph
 from ktgraph.methods import GraphLike, load_graph
-from ktgraph.metrics import accuracy, class_notes, score, tally
+from ktgraph.metrics import accuracy
 from ktgraph.settings import NO_BACKBONE, Options, checked
 from ktgraph.showing import trainable_graph
 from ktgraph.training import preparing
 from ktgraph.training.clock import Clock
 from ktgraph.training.cohort import Cohort
 from ktgraph.training.defaults import DEFAULT_HEAD, PHOTO_SIDE, fit_pool, full_length, resolve, rounded
-from ktgraph.training.delivery import closed_gates, deliver
+from ktgraph.training.delivery import deliver
 from ktgraph.training.jobs import Job, Outcome, run_job
+from ktgraph.training.objective import check_parts
 from ktgraph.training.plan import plan_of
 from ktgraph.training.run import Run
 from ktgraph.training.trainer import Trainer
@@ -57,6 +58,7 @@ def train(
     graph = trainable_graph(method, workshop.settings.model, workshop.settings.aux_models)
     form, names = canonical_with_names(graph)
     key = key_of_canonical(form)
+    check_parts([name for edge in form.edges for name in (edge.loss, edge.gate)], len(dataset.classes))
     if earlier and earlier["graph_key"] != key:
         raise InputError(
             f"{folder} was started with another graph ({earlier['graph_key']}). Name a new --out."
@@ -84,8 +86,11 @@ def train(
         write_manifest(folder, "run", {**manifest, "result": None})
         preparing.save_splits(folder, splits)
         outcome = _fit(trainer, form, {new: old for old, new in names.items()}, folder, clock, callback)
-        result = {"graph_key": key, **_scores(trainer, outcome)}
-        deliver(folder, trainer, graph, outcome.weights, 0, outcome.history, manifest, result)
+        # In fp32, as `evaluate` and `predict` would.
+        tested = accuracy(
+            splits.labels[splits.test], trainer.predict(outcome.weights, 0, splits.test, "fp32")
+        )
+        deliver(folder, trainer, graph, outcome, 0, manifest, tested)
         (folder / CHECKPOINT).unlink(missing_ok=True)
     return Run(folder)
 
@@ -93,9 +98,9 @@ def train(
 def _draft(method: GraphLike, given: dict[str, Any]) -> Graph:
     """The graph as the user gave it, checked. A model that it names for its target counts as `--model`."""
     graph = trainable_graph(method, None, given.get("aux_models", ()))
-    if named := graph.node(graph.target).model:
-        if given.setdefault("model", named) != named:
-            say(f"--model {given['model']} takes the place of the graph's target, {named}.")
+    named = graph.node(graph.target).model
+    if named and given.setdefault("model", named) != named:
+        say(f"--model {given['model']} takes the place of the graph's target, {named}.")
     return graph
 
 
@@ -168,23 +173,3 @@ def _scalars(history: Mapping[str, Any]) -> dict[str, float]:
         )
         series |= {f"loss/{name}": edge["mean_loss"], f"pass_rate/{name}": edge["pass_rate"]}
     return {name: values[-1] for name, values in series.items() if values[-1] is not None}
-
-
-def _scores(trainer: Trainer, outcome: Outcome) -> dict[str, Any]:
-    splits, settings = trainer.splits, trainer.settings
-    truth = splits.labels[splits.validated]
-    # The test images are scored in fp32, as `evaluate` and `predict` would.
-    tested = trainer.predict(outcome.weights, 0, splits.test, "fp32")
-    counts = tally(splits.classes, truth, outcome.predictions)
-    return {
-        "steps": settings.steps,
-        "resumed_from_step": outcome.resumed_from,
-        "metric": settings.metric,
-        "score": score(settings.metric, truth, outcome.predictions),
-        "val_accuracy": accuracy(truth, outcome.predictions),
-        "test_accuracy": accuracy(splits.labels[splits.test], tested),
-        "train_seconds": outcome.seconds,
-        **counts,
-        "notes": closed_gates(outcome.history) + class_notes(splits.classes, truth, outcome.predictions),
-        "data": splits.summary(),
-    }

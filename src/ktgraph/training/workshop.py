@@ -36,7 +36,7 @@ class Workshop:
         self.finished: dict[str, Run] = {}
         self._models: dict[str, Model] = {}
         self._profiles: dict[str, Profile] = {}
-        self._own_code: dict[str, str] = {}
+        self._identities: dict[str, str] = {}
 
     def require(self, name: str) -> None:
         """Check that a name from a list of models can be built and takes these images."""
@@ -50,7 +50,7 @@ class Workshop:
     def add_teacher(self, folder: str) -> None:
         self.finished[folder] = Run(folder)
         self._models[folder] = teacher_model(
-            self.finished[folder], self.classes, self.backbone and self.backbone.spec
+            self.finished[folder], self.classes, self.backbone.spec if self.backbone else None
         )
 
     def model(self, name: str) -> Model:
@@ -67,13 +67,12 @@ class Workshop:
             return self._models[name].build()
         return build_network(name, self.inputs(name), len(self.classes), seed, inits)
 
-    def own_code(self, name: str) -> str | None:
-        """Names a user's model by its source and its layers, as a factory's text may stay while they change."""
-        if not plugins.is_plugin("model", name):
-            return None
-        if name not in self._own_code:
-            self._own_code[name] = digest(plugins.source_hash("model", name), repr(self.build(name, 0, [0])))
-        return self._own_code[name]
+    def identity(self, name: str) -> str:
+        """Names a model by its layers and a user's source, as either may change while the name stays."""
+        if name not in self._identities:
+            layers = repr(self.build(name, self.settings.seed, [0]))
+            self._identities[name] = digest(name, plugins.source_hash("model", name), layers)
+        return self._identities[name]
 
     def profile(self, name: str) -> Profile:
         if name not in self._profiles:
@@ -96,12 +95,12 @@ class Workshop:
         most = self.settings.pool_size
         return counts["unlabelled"] if most is None else min(most, counts["unlabelled"])
 
+    def scored_by_features(self, counts: Mapping[str, int]) -> int:
+        return (counts["val"] + counts["test"]) * (self.model(self.settings.model).reads != "pixels")
+
     def feature_passes(self, counts: Mapping[str, int]) -> int:
-        return (
-            (counts["labelled"] + self.pool_size(counts)) * self.settings.draws
-            + counts["val"]
-            + counts["test"]
-        )
+        training = counts["labelled"] + self.pool_size(counts)
+        return training * self.settings.draws + self.scored_by_features(counts)
 
     def feature_seconds(self, passes: int) -> float:
         rate = work_rate(self.settings.device, self.settings.backbone_precision) * BACKBONE_EFFICIENCY

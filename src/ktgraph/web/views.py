@@ -16,7 +16,7 @@ from ktgraph.analysis.rounds import quick_distinct
 from ktgraph.errors import InputError, one_of
 from ktgraph.graph import Graph
 from ktgraph.graph_file import parse, to_yaml
-from ktgraph.narrowing import Analyst, StudyLike, narrower_space, stale_winner
+from ktgraph.narrowing import Analyst, StudyLike, narrower_space
 from ktgraph.records import Records, Trial
 from ktgraph.settings import duration
 from ktgraph.web import charts, text
@@ -44,9 +44,7 @@ class Views:
     def overview(self) -> Markup:
         with self.study.records() as records:
             leaders = [(trial, records.graph(trial.graph_key)) for trial in records.leaders(LEADERBOARD)]
-        return self.render(
-            "overview", leaders=leaders, result=self.study.result, stale=stale_winner(self.study)
-        )
+        return self.render("overview", leaders=leaders, result=self.study.result)
 
     def preview(self, keep: list[str]) -> Markup:
         """The rounds' EDFs, and what these restrictions would leave of the current round."""

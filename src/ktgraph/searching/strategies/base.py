@@ -36,7 +36,8 @@ class Strategy:
 
     def take(self, requests: Iterable[Request], room: Room, most: int) -> tuple[list[Request], Room]:
         """The leading requests that fit, with at most `most` new trainings, and the room that they leave."""
-        wave, new, seconds, graphs = [], set(), room.seconds, room.graphs
+        wave, seconds, graphs = [], room.seconds, room.graphs
+        new: set[tuple[str, int]] = set()
         for request in requests:
             if not self.book.has(request) and (request.key, request.steps) not in new:
                 cost, counts = room.cost(request.graph, request.steps), request.key not in self.book.tried
