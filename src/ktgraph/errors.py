@@ -16,7 +16,7 @@ def one_of(place: str, value: Any, allowed: Iterable[str]) -> str:
     options = list(allowed)
     if isinstance(value, str) and value in options:
         return value
-    near = difflib.get_close_matches(str(value), options, n=1)
+    near = difflib.get_close_matches(str(value).lower(), options, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     raise InputError(f"{place}: {value!r} is not one of {', '.join(options)}.{hint}")
 

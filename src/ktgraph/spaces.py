@@ -87,6 +87,10 @@ def _named(name: str, nodes: int | None) -> Space:
 
 def _from_file(path: Path, nodes: int | None) -> Space:
     content = mapping("the space", read_yaml(path), ("base", "nodes", "choices", "keep"))
+    if not content:
+        raise InputError(
+            "the file is empty. A space file sets at least one of base, nodes, choices and keep."
+        )
     if nodes is None and "nodes" in content:
         given = number("nodes", content["nodes"])
         nodes = int(given) if given.is_integer() else given  # type: ignore[assignment]

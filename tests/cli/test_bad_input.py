@@ -66,6 +66,8 @@ def test_a_bad_graph(text, words, data, tmp_path):
     ("text", "words"),
     [
         ("base: paper3", "base|'paper3'|semi-supervised, collaborative, dcl"),
+        ("base: DCL", "base|'DCL'|Did you mean 'dcl'"),
+        ("# nothing yet", "empty|base, nodes"),
         ("nodes: 2.5", "nodes|2.5|whole"),
         ("colour: red", "'colour'|base, nodes"),
         ("choices: {aux-to-target.gate: [open]}", "aux-to-target.gate|'open'|through"),
