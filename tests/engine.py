@@ -1,6 +1,7 @@
 """The engine's internals, for the tests that must look inside a training."""
 
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +10,18 @@ import torch
 
 import ktgraph
 from ktgraph.canonical import canonical
+from ktgraph.searching import pace, planning
 from ktgraph.settings import checked
 from ktgraph.training import preparing
 from ktgraph.training.augment import COLUMNS, augment
 from ktgraph.training.clock import Clock
+from ktgraph.training.cohort import Cohort
 from ktgraph.training.defaults import resolve
 from ktgraph.training.draws import uniform
 from ktgraph.training.jobs import Job, run_job
 from ktgraph.training.networks import as_input
 from ktgraph.training.operations import OPERATIONS
-from ktgraph.training.plan import TENSORS, plan_of
+from ktgraph.training.plan import TENSORS, merge, plan_of
 from ktgraph.training.schedule import schedule
 from ktgraph.training.views import Views
 
@@ -66,6 +69,24 @@ class Engine:
 
     def learning_rates(self):
         return (self.settings.lr * schedule(self.settings.steps)[:, 1]).tolist()
+
+
+def simulate_time(monkeypatch, slower_than_expected):
+    """A slow machine on which only steps take time, so that a long budget is soon spent. Returns its clock."""
+    now, advance, workshops, slowness = 0.0, Cohort.advance, [], 64
+
+    def timed(cohort, stop):
+        nonlocal now
+        now += slower_than_expected * slowness * workshops[0].step_seconds(merge(cohort.plans))
+        advance(cohort, stop)
+
+    monkeypatch.setattr(Cohort, "advance", timed)
+    monkeypatch.setattr(time, "monotonic", lambda: now)
+    monkeypatch.setattr(planning, "slowness", lambda workshop: workshops.append(workshop) or slowness)
+    monkeypatch.setattr(planning, "START_SECONDS", 0)
+    monkeypatch.setattr(pace, "SECONDS_PER_GRAPH", 0)
+    monkeypatch.setattr(pace.Pace, "scoring", lambda self, images: 0)
+    return time.monotonic
 
 
 def augmented(pixels, names, *, strong, device="cpu"):

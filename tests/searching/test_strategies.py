@@ -1,5 +1,6 @@
 import collections
 
+import engine
 import pytest
 import samples
 from commands import refusal
@@ -139,3 +140,13 @@ def test_a_tiny_budget_is_refused_with_an_estimate(data, tmp_path):
     assert "--budget 1s is too small" in message
     assert "would do" in message
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("strategy", ["auto", "random", "asha"])
+def test_the_budget_holds_and_a_larger_one_extends_the_search(data, tmp_path, monkeypatch, strategy):
+    elapsed = engine.simulate_time(monkeypatch, slower_than_expected=1.3)
+    for budget in (30, 45):
+        result = search(data, tmp_path, strategy=strategy, trials=None, finals=2, budget=budget).result
+        assert elapsed() == pytest.approx(result["seconds"])
+        assert elapsed() == pytest.approx(budget, rel=0.1)
+        assert result["best"]["seeds"] == 2

@@ -164,7 +164,9 @@ def test_a_loss_or_gate_of_the_wrong_shape_is_refused_before_training(tmp_path, 
         return signal.probabilities > 0.5
 
     graph = ktgraph.load_graph("supervised").with_edge("target", "target", view="weak", **edge)
-    with pytest.raises(ktgraph.InputError, match=f"{edge.get('gate', 'averaged')}.*one value for each example"):
+    with pytest.raises(
+        ktgraph.InputError, match=f"{edge.get('gate', 'averaged')}.*one value for each example"
+    ):
         ktgraph.train(graph, samples.splits(), out=tmp_path / "out", **samples.QUICK)
     assert not (tmp_path / "out").exists()
 
