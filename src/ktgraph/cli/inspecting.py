@@ -122,7 +122,9 @@ def trials(
 ) -> None:
     """List every trial of a study."""
     opened = ktgraph.Study(study)
-    found = [trial | {"method": opened.known_methods.get(trial["graph_key"])} for trial in opened.trials()]
+    found: list[dict[str, Any]] = [
+        trial | {"method": opened.known_methods.get(trial["graph_key"])} for trial in opened.trials()
+    ]
     if as_json:
         print_json(found)
     elif csv:

@@ -76,7 +76,7 @@ def _take_any_size(graph: Any, size: tuple[int, int]) -> None:
     """Put in front of the graph the same antialiased, whole-frame resize that decoding does."""
     from onnx import TensorProto, helper, numpy_helper
 
-    resize = {"mode": "linear", "antialias": 1, "exclude_outside": 1, "axes": [2, 3]}
+    resize: dict[str, Any] = {"mode": "linear", "antialias": 1, "exclude_outside": 1, "axes": [2, 3]}
     nodes = [
         helper.make_node("Transpose", ["image"], ["image_planes"], perm=[0, 3, 1, 2]),
         helper.make_node("Cast", ["image_planes"], ["image_values"], to=TensorProto.FLOAT),

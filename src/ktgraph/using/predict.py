@@ -91,7 +91,7 @@ def _decoded(run: Run, images: Any) -> Iterator[tuple[str | None, NDArray[np.uin
 
 def _each(images: Any) -> Iterable[Any]:
     """An array with three axes is one image if its last is channels, and otherwise a stack of grey ones."""
-    shape = getattr(images, "shape", ())
+    shape: Sequence[int] = getattr(images, "shape", ())
     one_array = len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4))
     return (
         [images]
