@@ -32,4 +32,5 @@ from .using.predict import predict as predict
 from .using.predict import predictions as predictions
 from .web.drawing import draw as draw
 from .web.report import report as report
+from .web.report import save_plots as save_plots
 from .web.server import serve as serve

@@ -69,7 +69,7 @@ class Finals:
 
     def run(self) -> dict[str, list[Trial]]:
         """Each finalist's complete trials, on the same seeds for all. With no finals, the search's own."""
-        coordinator, book, finalists = self._coordinator, self._book, self.finalists()
+        coordinator, book, finalists = self._coordinator, self._book, self._affordable()
         graphs = [book.graphs[trial.graph_key] for trial in finalists]
         seeds: list[int] = []
         coordinator.allow(self._closing(graphs) if graphs else 0)
@@ -93,6 +93,19 @@ class Finals:
         runs = {t.graph_key: [self._ledger.finals[t.graph_key, seed] for seed in seeds] for t in finalists}
         sound = {key: trials for key, trials in runs.items() if all(t.state == "complete" for t in trials)}
         return sound if any(key in book.known for key in sound) else self._without_finals(finalists)
+
+    def _affordable(self) -> list[Trial]:
+        """The last wave may have put costly graphs in the lead. The weakest of them give way before a seed does."""
+        coordinator, book, finalists = self._coordinator, self._book, self.finalists()
+        seeds = range(self._first_seed, self._first_seed + self._format.seeds)
+        begun = {key for key, seed in self._ledger.finals if seed in seeds}
+        while sum(trial.graph_key not in book.known for trial in finalists) > 1:
+            graphs = [book.graphs[trial.graph_key] for trial in finalists]
+            needed = len(seeds) * coordinator.pace.cohort(graphs, book.steps) + self._closing(graphs)
+            if finalists[-1].graph_key in begun or needed <= coordinator.left + OVERRUN * coordinator.budget / 2:
+                break
+            finalists.pop()
+        return finalists
 
     def _without_finals(self, finalists: Sequence[Trial]) -> dict[str, list[Trial]]:
         full = [trial for trial in finalists if trial.steps == self._book.steps]
