@@ -154,7 +154,7 @@ def our_search(source, options, graphs, steps):
 
 
 def baseline_search(careful, graphs, steps, shape, classes, validated, device):
-    """Seconds a graph, from a few steps of each. Compiling every graph would cost the careful loop more than it saves."""
+    """Seconds a graph, from a few steps of each. On a CPU, compiling a graph takes longer than it saves."""
     batch, val, total = (
         ready_made(shape, classes, device, careful),
         torch.randn(validated, *shape, device=device),

@@ -34,3 +34,5 @@ from .web.drawing import draw as draw
 from .web.report import report as report
 from .web.report import save_plots as save_plots
 from .web.server import serve as serve
+
+__version__: str

@@ -94,8 +94,13 @@ class Graph:
         return replace(self, nodes=tuple(nodes))
 
     @property
-    def models(self) -> list[str]:
-        return sorted({node.model for node in self.nodes if node.model})
+    def models(self) -> set[str]:
+        return {node.model for node in self.nodes if node.model}
+
+    @property
+    def parts(self) -> set[str]:
+        """The names of its models, losses and gates."""
+        return self.models | {name for edge in self.edges for name in (edge.loss, edge.gate) if name}
 
 
 def validate(graph: Graph) -> Graph:

@@ -71,9 +71,13 @@ METHODS: dict[str, Method] = {
     )
 }
 REFERENCE = "supervised"  # what every result is set beside
-FALLBACK = "fixmatch"  # what is trained where too few labels can tell methods apart
 
 GraphLike = Graph | Mapping[str, Any] | str | Path
+
+
+def fallback(has_backbone: bool) -> str:
+    """What is trained where too few labels can tell methods apart. A head is a good teacher from few labels."""
+    return "noisy-student" if has_backbone else "fixmatch"
 
 
 def known_methods() -> dict[str, str]:

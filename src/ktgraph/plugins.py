@@ -4,7 +4,7 @@ import functools
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -61,8 +61,8 @@ def source_hash(kind: str, name: str) -> str | None:
     return _hashes.get((kind, name))
 
 
-def source_hashes() -> dict[str, str]:
-    return {f"{kind} {name!r}": value for (kind, name), value in _hashes.items()}
+def source_hashes(names: Collection[str] | None = None) -> dict[str, str]:
+    return {f"{kind} {name!r}": v for (kind, name), v in _hashes.items() if names is None or name in names}
 
 
 def load_plugins(paths: Iterable[str | Path]) -> None:

@@ -208,6 +208,12 @@ def duration(total: float) -> str:
     return (f"{hours}h" if hours else "") + (f"{minutes}m" if minutes else "")
 
 
+def elapsed(total: float) -> str:
+    """To the second, for time that has passed or is left."""
+    hours, minutes, rest = int(total // 3600), int(total // 60 % 60), int(total % 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
 def refuse_conflicts(folder: Path, given: Mapping[str, Any], stored: Mapping[str, Any]) -> None:
     """Resuming keeps what was stored. An option that says otherwise is refused by name."""
 

@@ -48,7 +48,7 @@ def test_the_best_of_many_equal_graphs_is_rarely_claimed_as_a_gain(images):
         right = simulate(generator, 0.7, images, graphs=41, seeds=4)
         searched, finals = right[:, 0].mean(1), right[:, 1:]
         challenger = max(1 + searched[1:].argsort()[-3:], key=lambda graph: finals[graph].mean())
-        lead, noise = gain(scored, finals[challenger], finals[0], graphs=40)
+        lead, noise = gain(scored, finals[challenger], finals[0], graphs=40, fallback="fixmatch")
         claims += lead > noise
     assert claims <= 0.05 * REPEATS
 
@@ -60,6 +60,6 @@ def test_a_clear_gain_wins_and_a_tie_goes_to_the_known_method(accuracy, winner):
         k: simulate(np.random.default_rng(0), a, 300)[0] for k, a in (("known", 0.7), ("found", accuracy))
     }
     predictions = {key: np.where(each, scored.truth, 1 - scored.truth) for key, each in right.items()}
-    verdict = judge(scored, predictions, {"known": "fixmatch"}, graphs=40)
+    verdict = judge(scored, predictions, {"known": "fixmatch"}, graphs=40, fallback="fixmatch")
     assert verdict.gain["lead"] > 0
     assert verdict.best == winner

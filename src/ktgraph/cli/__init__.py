@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from ktgraph import __version__
 from ktgraph.cli import inspecting, narrowing, training, using
 from ktgraph.errors import InputError
 
@@ -43,9 +44,7 @@ for command in (
 def ktgraph(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
     """Search for the way an image classifier is trained. Start with `ktgraph demo`."""
     if version:
-        from importlib import metadata
-
-        print(metadata.version("ktgraph"))
+        print(__version__)
         raise typer.Exit
 
 

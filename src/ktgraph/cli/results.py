@@ -13,11 +13,11 @@ WORST_CLASSES = 5
 
 def print_search(result: Mapping[str, Any], folder: Path) -> None:
     from ktgraph.graph_file import parse
-    from ktgraph.settings import duration
+    from ktgraph.settings import elapsed
     from ktgraph.wording import describe
 
     best, validation = result["best"], result["validation"]
-    print_lines("", f"{result['trials']:,} graphs in {duration(result['seconds'])}. {result['verdict']}", "")
+    print_lines("", f"{result['trials']:,} graphs in {elapsed(result['seconds'])}. {result['verdict']}", "")
     print_lines(
         f"The winner is {best['method'] or 'graph ' + best['graph_key']}.",
         *describe(parse(best["graph"])),

@@ -11,6 +11,7 @@ import numpy as np
 from ktgraph.analysis.intervals import Validation, interval
 from ktgraph.errors import InputError
 from ktgraph.graph_file import to_dict
+from ktgraph.methods import fallback
 from ktgraph.metrics import accuracy, tally
 from ktgraph.records import Trial
 from ktgraph.searching.coordinator import Coordinator
@@ -45,7 +46,11 @@ def close_round(
     finalists = {key: _Finalist(coordinator, trials) for key, trials in runs.items()}
     rivals = len({key for key, _ in book.trials} - book.known.keys())
     verdict = judge(
-        validation, {key: each.predictions for key, each in finalists.items()}, book.known, rivals
+        validation,
+        {key: each.predictions for key, each in finalists.items()},
+        book.known,
+        rivals,
+        fallback(bool(trainer.workshop.backbone)),
     )
     for key in {verdict.best, verdict.baseline, verdict.reference} & finalists.keys():
         finalists[key].test()

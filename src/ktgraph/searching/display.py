@@ -15,7 +15,7 @@ from rich.text import Text
 from ktgraph.console import say, stderr
 from ktgraph.records import Round
 from ktgraph.searching.book import Book
-from ktgraph.settings import duration
+from ktgraph.settings import elapsed
 from ktgraph.wording import outline
 
 LEADERS = 5
@@ -56,16 +56,16 @@ class Display:
                 (trial.score or 0, book.known.get(trial.graph_key) or outline(book.graphs[trial.graph_key]))
                 for trial in itertools.islice(book.in_space(book.ranked(book.steps)), LEADERS)
             ]
-        if time.monotonic() - self._shown_at < (PANEL_EVERY if self._live else LINE_EVERY):
+        if time.monotonic() - self._shown_at < (
+            PANEL_EVERY if self._live else max(LINE_EVERY, self._spent() / 10)
+        ):
             return
         self._shown_at = time.monotonic()
         share = max(
             self._spent() / (self._round.budget or math.inf), self._done / (self._round.trials or math.inf)
         )
-        left = f", {duration(self._spent() * max(1 / share - 1, 0))} left" if share else ""
-        status = (
-            f"Round {book.round}, {self._phase}: {self._done:,} graphs in {duration(self._spent())}{left}"
-        )
+        left = f", {elapsed(self._spent() * max(1 / share - 1, 0))} left" if share else ""
+        status = f"Round {book.round}, {self._phase}: {self._done:,} graphs in {elapsed(self._spent())}{left}"
         if not self._live:
             say(status + "".join(f"; leader {score:.1%} {name}" for score, name in self._leaders[:1]))
             return

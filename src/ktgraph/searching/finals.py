@@ -102,7 +102,10 @@ class Finals:
         while sum(trial.graph_key not in book.known for trial in finalists) > 1:
             graphs = [book.graphs[trial.graph_key] for trial in finalists]
             needed = len(seeds) * coordinator.pace.cohort(graphs, book.steps) + self._closing(graphs)
-            if finalists[-1].graph_key in begun or needed <= coordinator.left + OVERRUN * coordinator.budget / 2:
+            if (
+                finalists[-1].graph_key in begun
+                or needed <= coordinator.left + OVERRUN * coordinator.budget / 2
+            ):
                 break
             finalists.pop()
         return finalists

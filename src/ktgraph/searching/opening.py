@@ -1,6 +1,5 @@
 """Starting a study, or opening one again and refusing what conflicts with it."""
 
-import itertools
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -78,8 +77,10 @@ def new_study(data: Dataset, given: Mapping[str, Any], options: SearchOptions, s
         spent=spent,
     )
     methods = known_graphs(plan.workshop.settings)
-    used = [name for _, form in methods.values() for edge in form.edges for name in (edge.loss, edge.gate)]
-    check_parts([*used, *itertools.chain(*space.choices.values())], len(data.classes))
+    used = set().union(
+        *plan.space.choices.values(), *(form.parts | {name} for name, form in methods.values())
+    )
+    check_parts(used, len(data.classes))
     if options.strategy == "exhaustive":
         plan.space.require_listable()
     preparing.announce(plan.workshop, data)
@@ -102,7 +103,7 @@ def new_study(data: Dataset, given: Mapping[str, Any], options: SearchOptions, s
         "first_round": {"space": plan.space.to_dict(), "budget": plan.budget, "trials": options.trials},
     }
     known = {key: name for key, (name, _) in methods.items()}
-    manifest = preparing.manifest(plan.workshop, data, splits, given) | {
+    manifest = preparing.manifest(plan.workshop, data, splits, given, used) | {
         "search": search,
         "known_methods": known,
     }

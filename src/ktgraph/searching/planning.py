@@ -3,29 +3,32 @@
 import itertools
 import math
 import random
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ktgraph.canonical import canonical, key_of_canonical
+from ktgraph.console import say
 from ktgraph.data import Dataset
 from ktgraph.errors import InputError
 from ktgraph.graph import Graph
-from ktgraph.methods import EMA, METHODS, load_graph
-from ktgraph.models import MODELS
+from ktgraph.methods import EMA, METHODS, REFERENCE, fallback, load_graph
+from ktgraph.models import MODELS, TIMM_PREFIX
 from ktgraph.searching.finals import Format, closing_seconds
 from ktgraph.searching.pace import Pace
 from ktgraph.searching.probe import slowness
 from ktgraph.searching.verdict import FEWEST_VALIDATED
-from ktgraph.settings import Settings, duration
+from ktgraph.settings import NO_BACKBONE, Settings, duration
 from ktgraph.space import Space
 from ktgraph.training.defaults import fit_pool, full_length, resolve, rounded
+from ktgraph.training.preparing import uncached_passes
 from ktgraph.training.workshop import Workshop
 
 DEFAULT_BUDGET = 600.0
 PREPARING_SHARE = 0.5
 START_SECONDS = 4.0
-FEWEST_STEPS = 30
+FEWEST_STEPS, FEWEST_STEPS_BY_DEFAULT = 30, 100
 DECENT_SHARE, DECENT_STEPS = 0.1, 300  # of the full length; below both, a smaller search does better
 SAMPLED_GRAPHS = 12
 
@@ -57,6 +60,24 @@ def known_graphs(settings: Settings) -> dict[str, tuple[str, Graph]]:
     return found
 
 
+@dataclass(frozen=True)
+class _Size:
+    """One way to run the search. Its time is `fixed` seconds, and `each_step` for every step of a full run."""
+
+    settings: Settings
+    space: Space
+    format: Format
+    fixed: float
+    each_step: float
+    ideal_steps: int
+
+    def steps_in(self, seconds: float) -> float:
+        return (seconds - self.fixed) / self.each_step
+
+    def seconds(self, steps: int) -> float:
+        return self.fixed + self.each_step * steps
+
+
 def plan_search(
     data: Dataset,
     given: Mapping[str, Any],
@@ -69,113 +90,131 @@ def plan_search(
     unlimited: bool,
     spent: float,
 ) -> SearchPlan:
-    """The first and most ambitious plan whose runs are of a decent length; or else the most modest."""
-    guide = budget or DEFAULT_BUDGET
     workshop = resolve(given, data, () if models_are_open else space.models)
-    fit_pool(workshop, data, given, PREPARING_SHARE * guide)
-    factor = slowness(workshop) if budget or not unlimited or "steps" not in given else 1.0
-    preparing = max(spent, START_SECONDS * factor) + _feature_seconds(workshop, data)
-
-    for settings, sized_space, effort in _ladder(workshop, data, given, space, models_are_open):
-        workshop.settings = settings
-        format = effort.format if finals is None else replace(effort.format, seeds=finals)
-        runs = min(effort.full_runs, max((trials or math.inf) - len(METHODS), 0))
-        fixed, more = (
-            preparing
-            + _seconds(workshop, data, sized_space, runs, format, factor, min(trials or 99, 99), steps)
-            for steps in (1, 1001)
-        )
-        each_step = (more - fixed) / 1000
-        affordable, ideal = (guide - fixed) / each_step, given.get("steps", full_length(workshop, data))
-        decent = ideal if "steps" in given else min(ideal, max(DECENT_SHARE * ideal, DECENT_STEPS))
-        if affordable >= decent or (
-            unlimited and "steps" in given and not models_are_open and "model" in given
-        ):
-            break
+    fit_pool(workshop, data, given, PREPARING_SHARE * (budget or DEFAULT_BUDGET))
+    factor = slowness(workshop) if not (unlimited and "steps" in given) else 1.0
+    start = max(spent, START_SECONDS * factor)
+    features = workshop.feature_seconds(workshop.feature_passes(data.counts)) if workshop.backbone else 0.0
+    rungs = list(_ladder(workshop, data, given, space, models_are_open, unlimited and "steps" in given))
+    sizes = [_size(workshop, data, *rung, trials, finals, factor) for rung in rungs]
     fewest = given.get("steps", FEWEST_STEPS)
-    if budget and affordable < fewest:
-        enough = _enough(fixed + each_step * fewest, preparing)
+    if budget and workshop.backbone and start + features + sizes[-1].seconds(fewest) > budget:
+        features = workshop.feature_seconds(uncached_passes(workshop, data))
+
+    seconds = (budget or DEFAULT_BUDGET) - start - (features if budget else min(features, DEFAULT_BUDGET / 2))
+    size = next((size for size in sizes if size.steps_in(seconds) >= _decent(size, given)), sizes[-1])
+    if budget and size.steps_in(seconds) < fewest:
+        # A larger budget also prepares more images, up to its share.
+        needed = start + size.seconds(fewest)
+        enough = 1.25 * max(needed + features, needed / (1 - PREPARING_SHARE) if workshop.backbone else 0)
         raise InputError(
-            f"--budget {duration(budget)} is too small for a search with {settings.model} on this data and "
+            f"--budget {duration(budget)} is too small for a search with {size.settings.model} on this data and "
             f"machine. About {duration(enough)} would do; fewer --steps or a smaller --model need less."
         )
     # Where the user set no budget, ours gives way before the runs become too short to learn anything.
-    steps = given.get("steps", rounded(min(ideal, max(affordable, fewest if budget else min(ideal, 100)))))
-    workshop.settings = replace(settings, steps=steps)
+    floor = fewest if budget else FEWEST_STEPS_BY_DEFAULT
+    steps = given.get("steps", rounded(min(size.ideal_steps, max(size.steps_in(seconds), floor))))
+    workshop.settings = replace(size.settings, steps=steps)
     if not (budget or unlimited):
-        budget = max(guide, 60 * math.ceil((fixed + each_step * steps) / 60))
-    return SearchPlan(workshop, sized_space, format, budget, factor)
+        budget = max(DEFAULT_BUDGET, 60 * math.ceil((start + features + size.seconds(steps)) / 60))
+    if steps < _decent(size, given):
+        longer = duration(1.1 * (start + features + size.seconds(math.ceil(_decent(size, given)))))
+        say(
+            f"Runs of {steps:,} steps are short for {size.settings.model}, so expect low scores. "
+            f"--budget {longer} allows {_decent(size, given):,.0f}."
+        )
+    return SearchPlan(workshop, size.space, size.format, budget, factor)
 
 
-def _enough(seconds: float, preparing: float) -> float:
-    """With a margin. A larger budget also prepares more images, up to its share."""
-    return 1.25 * max(seconds, (seconds - preparing) / (1 - PREPARING_SHARE) if preparing > 30 else 0)
-
-
-def _feature_seconds(workshop: Workshop, data: Dataset) -> float:
-    return workshop.feature_seconds(workshop.feature_passes(data.counts)) if workshop.backbone else 0.0
+def _decent(size: _Size, given: Mapping[str, Any]) -> float:
+    ideal = size.ideal_steps
+    return given.get("steps", min(ideal, max(DECENT_SHARE * ideal, DECENT_STEPS)))
 
 
 def _ladder(
-    workshop: Workshop, data: Dataset, given: Mapping[str, Any], space: Space, models_are_open: bool
+    workshop: Workshop,
+    data: Dataset,
+    given: Mapping[str, Any],
+    space: Space,
+    models_are_open: bool,
+    free: bool,
 ) -> Iterator[tuple[Settings, Space, Effort]]:
-    """Larger models need the full effort. The smallest then give up effort, and last cross-validation."""
-    first = workshop.settings
-    folds = [True]
-    if data.possible_folds > 1 and data.counts["val"] >= 2 * FEWEST_VALIDATED:
-        folds.append(False)
-    sizes = _sizes(workshop, given, space, models_are_open)
-    modest = [(sizes[-1], cross, effort) for cross, effort in itertools.product(folds, EFFORTS)]
-    for (model, aux), cross_validate, effort in [*((size, True, EFFORTS[0]) for size in sizes[:-1]), *modest]:
-        teachers = tuple(name for name in aux if name != EMA) if workshop.backbone else ()
+    """Most ambitious first: smaller models, then less effort, and last no cross-validation.
+
+    Where time is `free`, only the models give way.
+    """
+    first, models = workshop.settings, _models(workshop, given, space, models_are_open)
+    rungs = [(each, True, EFFORTS[0]) for each in models]
+    if not free:
+        rungs += [(models[-1], True, effort) for effort in EFFORTS[1:]]
+        rungs += [
+            (models[-1], False, effort)
+            for effort in EFFORTS
+            if data.possible_folds > 1 and data.counts["val"]
+        ]
+    for (model, aux), cross_validate, effort in rungs:
+        sized = space.with_models(aux) if models_are_open else space
+        heads = tuple(name for name in aux if name != EMA) if workshop.backbone else ()
         settings = replace(
             first,
             model=model,
-            aux_models=given.get("aux_models", teachers),
+            aux_models=given.get("aux_models", heads),
             cross_validate=cross_validate,
-            precision=given.get("precision", workshop.fastest_precision(model)),
+            precision=given.get("precision", workshop.fastest_precision([model, *sized.models])),
         )
-        yield settings, space.with_models(aux) if models_are_open else space, effort
+        yield settings, sized, effort
 
 
-def _sizes(
+def _models(
     workshop: Workshop, given: Mapping[str, Any], space: Space, models_are_open: bool
 ) -> list[tuple[str, Sequence[str]]]:
     """Target and auxiliary models, largest first."""
     model, average = workshop.settings.model, [EMA] * (EMA in space.models)
     if workshop.backbone:
         return [(model, [*(name for name in MODELS if MODELS[name].reads == "features"), *average])]
-    sizes: list[tuple[str, Sequence[str]]] = [(model, space.models)] * (model != "tiny" and ":" not in model)
+    is_published = model.startswith(TIMM_PREFIX)
+    sizes: list[tuple[str, Sequence[str]]] = (
+        [] if model == "tiny" or is_published else [(model, space.models)]
+    )
     sizes.append((model, [model, *average]))
     if "model" not in given and model != "tiny":
         sizes.append(("tiny", ["tiny", *average]))
     return sizes
 
 
-def _seconds(
+def _size(
     workshop: Workshop,
     data: Dataset,
+    settings: Settings,
     space: Space,
-    runs: float,
-    format: Format,
+    effort: Effort,
+    trials: int | None,
+    finals: int | None,
     factor: float,
-    known: int,
-    steps: int,
-) -> float:
-    """A whole search, without its preparation."""
-    workshop.settings = settings = replace(workshop.settings, steps=steps)
+) -> _Size:
+    format = effort.format if finals is None else replace(effort.format, seeds=finals)
     folds = data.possible_folds if settings.cross_validate else 1
     pace = Pace(workshop, folds, data.counts["val"] * folds, factor)
-    methods = [form for _, form in known_graphs(settings).values()][:known]
+    known = dict(known_graphs(settings).values())
+    if pace.validated < FEWEST_VALIDATED:
+        methods, runs = [known[REFERENCE], known[fallback(settings.backbone != NO_BACKBONE)]], 0
+    else:
+        methods = list(known.values())[:trials]
+        runs = effort.full_runs if trials is None else min(effort.full_runs, trials - len(methods))
     generator = random.Random(0)
     draws = (space.graph(space.draw(generator), settings.model) for _ in itertools.count())
-    sample = list(itertools.islice(filter(None, draws), SAMPLED_GRAPHS))
-    typical = sum(pace.added(graph, steps) for graph in sample) / len(sample)
-    teachers = pace.cohort(sample, 0) - pace.scoring(len(sample) * pace.validated)
-    finalists = methods[: 1 + format.known] + sample[: format.challengers * bool(runs)]
-    return (
-        pace.cohort(methods, steps)
-        + (runs * typical + teachers) * bool(runs)
-        + format.seeds * pace.cohort(finalists, steps)
-        + closing_seconds(pace, finalists, format.seeds, data.validates_on_labels, data.counts["test"])
-    )
+    sample = list(itertools.islice(filter(None, draws), SAMPLED_GRAPHS * bool(runs)))
+    finalists = methods[: 1 + format.known] + sample[: format.challengers]
+
+    def seconds(steps: int) -> float:
+        workshop.settings = replace(settings, steps=steps)
+        total = pace.cohort(methods, steps) + format.seeds * pace.cohort(finalists, steps)
+        if sample:
+            teachers = pace.cohort(sample, 0) - pace.scoring(len(sample) * pace.validated)
+            total += teachers + runs * statistics.mean(pace.added(graph, steps) for graph in sample)
+        return total + closing_seconds(
+            pace, finalists, format.seeds, data.validates_on_labels, data.counts["test"]
+        )
+
+    fixed = seconds(0)
+    return _Size(settings, space, format, fixed, (seconds(1000) - fixed) / 1000, full_length(workshop, data))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ktgraph.console import say
 from ktgraph.errors import InputError
-from ktgraph.methods import FALLBACK, REFERENCE
+from ktgraph.methods import REFERENCE, fallback
 from ktgraph.narrowing import analyze, start_round
 from ktgraph.records import Records
 from ktgraph.searching.book import Book, Request
@@ -80,7 +80,10 @@ def _run_round(coordinator: Coordinator, format: Format, opened: Opened, may_nar
         graphs = [graph for _, graph in methods]
     else:
         say(f"With {independent(validation)}, a search could only fit noise: it takes {FEWEST_VALIDATED}.")
-        graphs = [graph for name, graph in methods if name in (REFERENCE, FALLBACK)]
+        if not opened.workshop.settings.cross_validate:
+            say("A larger --budget would allow cross-validation, in which every label validates.")
+        fixed = REFERENCE, fallback(bool(opened.workshop.backbone))
+        graphs = [graph for name, graph in methods if name in fixed]
     _train_known(coordinator, [Request(graph, "known", book.steps) for graph in graphs])
     if searches:
         coordinator.display.phase("searching")

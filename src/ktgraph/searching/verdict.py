@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ktgraph.analysis.intervals import Validation, gain, interval
-from ktgraph.methods import FALLBACK, REFERENCE
+from ktgraph.methods import REFERENCE
 
 FEWEST_VALIDATED = 25  # below this, a search could only fit noise
 
@@ -27,6 +27,7 @@ def judge(
     predictions: Mapping[str, NDArray[np.int64]],
     known: Mapping[str, str],
     graphs: int,
+    fallback: str,
 ) -> Verdict:
     """`predictions` are seeds × images for each finalist, and `graphs` is how many the search compared."""
     right = {key: predicted == validation.truth for key, predicted in predictions.items()}
@@ -35,12 +36,12 @@ def judge(
     baseline = max(by_name.values(), key=means.__getitem__)
     reference, images = by_name.get(REFERENCE), len(validation.truth)
     if too_few(validation):
-        fixed = by_name.get(FALLBACK, baseline)
+        fixed = by_name.get(fallback, baseline)
         low, high = interval(validation, right[fixed])
         sentence = (
             f"There was no search, as {independent(validation)} cannot tell methods apart: it takes "
             f"{FEWEST_VALIDATED}. The model is trained with {known[fixed]}, and its true score may lie anywhere "
-            f"from {low:.0%} to {high:.0%}. More labels will help more than any method."
+            f"from {low:.0%} to {high:.0%}. More labels will tell more."
         )
         return Verdict(fixed, fixed, reference, sentence, None)
     challenger = max((key for key in means if key not in known), key=means.__getitem__, default=None)

@@ -34,7 +34,7 @@ class Cohort:
         edges = merge(plans).edges
         self._step = Step(banks, edges, settings, len(data.splits.classes), seed)
         needs = {(name, bank.model.reads) for bank in banks for name in (*bank.receives, *bank.source_only)}
-        self._views = Views(data, settings, seed, sorted(needs))
+        self.views = Views(data, settings, seed, sorted(needs))
         self._schedule = schedule(steps).to(data.device)
         self.history = History(self._step.objective.edges, self._step.totals, plans, steps, points)
 
@@ -46,7 +46,7 @@ class Cohort:
     def advance(self, stop: int) -> None:
         """Take one step of a stretch that ends at `stop`."""
         self._step.lanes.step = self.step
-        self._run(Batch(*self._views.at(self.step, stop), self._schedule[self.step]))
+        self._run(Batch(*self.views.at(self.step, stop), self._schedule[self.step]))
         self.step += 1
 
     def predict(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:

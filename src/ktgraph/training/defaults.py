@@ -65,7 +65,9 @@ def resolve(given: Mapping[str, Any], data: Dataset, models: Sequence[str] = ())
     workshop = open_workshop(settings, data, _teachers(named))
     for name in (model, *named):
         workshop.require(name)
-    workshop.settings = replace(settings, precision=given.get("precision", workshop.fastest_precision(model)))
+    workshop.settings = replace(
+        settings, precision=given.get("precision", workshop.fastest_precision([model, *named]))
+    )
     return workshop
 
 

@@ -52,10 +52,15 @@ class FeatureCache:
             name: self._read(name, everything if name == PLAIN else training) for name in self._names
         }
 
+    @property
+    def missing(self) -> int:
+        """The passes through the backbone that are still to be made."""
+        return sum(map(len, self._missing.values()))
+
     def fill(self, tick: Callable[[], None]) -> Tensor:
         """Compute what is missing, saving as it goes. The result is views × images × features."""
         batch = 256 if self._device.type == "cuda" else 32
-        with progress("Backbone features", sum(map(len, self._missing.values()))) as advance:
+        with progress("Backbone features", self.missing) as advance:
             for name, rows in self._missing.items():
                 saved, done, saved_at = 0, 0, time.monotonic()
                 try:

@@ -1,7 +1,7 @@
 """From data and options to a trainer, for new work and for work that resumes."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from ktgraph import plugins
+from ktgraph import __version__, plugins
 from ktgraph.console import say
 from ktgraph.data import Dataset, Splits, load_data
 from ktgraph.errors import InputError
 from ktgraph.settings import DATA_OPTIONS, NO_BACKBONE, Settings, duration, refuse_conflicts
-from ktgraph.storage import digest, file_digest, write_text
+from ktgraph.storage import cache_folder, digest, file_digest, write_text
 from ktgraph.training.clock import Clock
 from ktgraph.training.defaults import open_workshop
 from ktgraph.training.features import FeatureCache
@@ -79,6 +79,7 @@ def split_again(data: Dataset, workshop: Workshop, earlier: Mapping[str, Any], f
     """The splits of earlier work, refusing data or code that has changed since."""
     kept = earlier["given"].get("keep_splits") and folder
     splits = split(data, workshop, kept)
+    dependencies = _dependencies(workshop)
     now, before = splits.summary(), earlier["data"]["summary"]
     if fingerprint(splits) != earlier["data"]["fingerprint"]:
         parts = ("labelled", "unlabelled", "val", "test")
@@ -87,8 +88,10 @@ def split_again(data: Dataset, workshop: Workshop, earlier: Mapping[str, Any], f
             f"--data is not what {folder} was started on ({', '.join(changes) or 'other images or labels'}). "
             f"Name a new --out; with --keep-splits {folder}, the old images keep their splits."
         )
-    for name, now_hash in dependencies(workshop).items():
-        if earlier["dependencies"].get(name, now_hash) != now_hash:
+    for name, before_hash in earlier["dependencies"].items():
+        if (now_hash := dependencies.get(name)) is None:
+            raise InputError(f"{folder} uses the {name}, which needs its --plugin again.")
+        if now_hash != before_hash:
             raise InputError(
                 f"the {name} has changed since {folder} was started. Restore it, or name a new --out."
             )
@@ -100,15 +103,17 @@ def fingerprint(splits: Splits) -> str:
     return digest([splits.fingerprint(rows) for rows in parts])
 
 
-def dependencies(workshop: Workshop) -> dict[str, str]:
+def _dependencies(workshop: Workshop, used: Collection[str] | None = None) -> dict[str, str]:
     """The code and weights from outside that scores depend on, by content."""
-    found = plugins.source_hashes()
+    found = plugins.source_hashes(used)
     found |= {f"teacher {name}": file_digest(run.folder / WEIGHTS) for name, run in workshop.finished.items()}
     return found | ({"backbone": workshop.backbone.spec.key} if workshop.backbone else {})
 
 
-def manifest(workshop: Workshop, data: Dataset, splits: Splits, given: Mapping[str, Any]) -> dict[str, Any]:
-    """What a run and a study both store about how they were made."""
+def manifest(
+    workshop: Workshop, data: Dataset, splits: Splits, given: Mapping[str, Any], used: Collection[str]
+) -> dict[str, Any]:
+    """What a run and a study both store about how they were made. `used` names their models, gates and losses."""
     return {
         "classes": list(splits.classes),
         "data": {
@@ -122,8 +127,8 @@ def manifest(workshop: Workshop, data: Dataset, splits: Splits, given: Mapping[s
             name: given[name] for name in ("device", "backbone", "aux_models", "keep_splits") if name in given
         },
         "teachers": list(workshop.finished),
-        "dependencies": dependencies(workshop),
-        "versions": {name: version(name) for name in ("ktgraph", "torch", "numpy", "timm")},
+        "dependencies": _dependencies(workshop, used),
+        "versions": {"ktgraph": __version__} | {name: version(name) for name in ("torch", "numpy", "timm")},
         "threads": torch.get_num_threads(),
     }
 
@@ -157,6 +162,13 @@ def announce(workshop: Workshop, data: Dataset) -> None:
         f"pool ratio {settings.pool_ratio}, lr {settings.lr:g}, weight decay {settings.weight_decay:g}, "
         f"{settings.metric}, seed {settings.seed}, {settings.precision} on {settings.device}"
     )
+
+
+def uncached_passes(workshop: Workshop, data: Dataset) -> int:
+    """Only the images can say what is cached, so they are decoded unless nothing is."""
+    if not (workshop.backbone and any(cache_folder("features").iterdir())):
+        return workshop.feature_passes(data.counts)
+    return FeatureCache(workshop.backbone, split(data, workshop, None), workshop.settings).missing
 
 
 def open_trainer(workshop: Workshop, splits: Splits, clock: Clock) -> Trainer:

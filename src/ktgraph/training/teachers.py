@@ -1,8 +1,10 @@
 """Pretrained nodes: trained once on a fold's labelled images, then reused from the cache."""
 
-from importlib.metadata import version
 from pathlib import Path
 
+import torch
+
+from ktgraph import __version__
 from ktgraph.canonical import canonical
 from ktgraph.graph import LABEL, TARGET, Graph, Node
 from ktgraph.storage import cache_folder, digest
@@ -33,7 +35,7 @@ def teacher_path(trainer: Trainer, node: PlannedNode, fold: int, seed: int) -> P
         [getattr(settings, name) for name in SETTINGS_THAT_MATTER],
         (trainer.workshop.identity(node.model), node.init, seed, settings.lr_of(model)),
         (data.labelled_fingerprint, trainer.workshop.channels, trainer.device.type),
-        (version("ktgraph"), version("torch")),
+        (__version__, torch.__version__),
     ]
     if model.reads != "pixels" and trainer.workshop.backbone:  # features are centred on the pool's mean
         identity += [trainer.workshop.backbone.spec.key, settings.backbone_precision, settings.draws]

@@ -58,7 +58,7 @@ def train(
     graph = trainable_graph(method, workshop.settings.model, workshop.settings.aux_models)
     form, names = canonical_with_names(graph)
     key = key_of_canonical(form)
-    check_parts([name for edge in form.edges for name in (edge.loss, edge.gate)], len(dataset.classes))
+    check_parts(form.parts, len(dataset.classes))
     if earlier and earlier["graph_key"] != key:
         raise InputError(
             f"{folder} was started with another graph ({earlier['graph_key']}). Name a new --out."
@@ -78,7 +78,7 @@ def train(
     trainer = preparing.open_trainer(workshop, splits, clock)
 
     with locked(folder):
-        manifest = {**preparing.manifest(workshop, dataset, splits, given), "graph_key": key}
+        manifest = {**preparing.manifest(workshop, dataset, splits, given, form.parts), "graph_key": key}
         if earlier:
             manifest["given"] = earlier["given"]
         elif earlier_manifest(folder, "run"):

@@ -1,7 +1,7 @@
 """The networks that a piece of work uses, and what training them will cost. It needs no decoded images."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from torch import nn
@@ -43,8 +43,9 @@ class Workshop:
         if name != EMA:
             self.profile(name.removeprefix(RUN_PREFIX))
 
-    def fastest_precision(self, name: str) -> str:
-        small = self.settings.device == "cpu" and self.profile(name).work < BF16_WORK
+    def fastest_precision(self, names: Iterable[str]) -> str:
+        work = max(self.profile(name.removeprefix(RUN_PREFIX)).work for name in names if name != EMA)
+        small = self.settings.device == "cpu" and work < BF16_WORK
         return "bf16" if has_fast_bf16(self.settings.device) and not small else "fp32"
 
     def add_teacher(self, folder: str) -> None:

@@ -1,0 +1,90 @@
+"""The manual's commands and code, as they are printed, on small images and with short runs."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import ktgraph
+from commands import answer, printed
+from ktgraph.training import defaults, published
+from samples import images, write_photos
+
+ROOT = Path(__file__).parents[1]
+SHORT = {"steps": 4, "trials": 9, "finals": 1}
+
+
+def blocks(page, *languages):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```({'|'.join(languages)})\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def user(tmp_path, monkeypatch, backbone):
+    """A user's folder of photos. Random weights stand in for the two downloads."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(defaults, "DEFAULT_BACKBONE", str(backbone))
+    monkeypatch.setattr(defaults, "BACKBONE_SIDE", 32)
+    monkeypatch.setattr(defaults, "PUBLISHED_SIDE", 32)
+    monkeypatch.setattr(published, "_download", lambda *_: None)
+    search = ktgraph.search
+    monkeypatch.setattr(ktgraph, "search", lambda *data, **options: search(*data, **options | SHORT))
+    names = ("ok", "scratched", "dented")
+    write_photos(tmp_path / "photos", 30, 0, names, side=72)
+    write_photos(tmp_path / "photos", 12, 1, ["unlabelled"] * 3, side=72)
+    write_photos(tmp_path / "checked-photos", 9, 2, names, side=72)
+    write_photos(tmp_path / "new-photos", 3, 3, side=72)
+    Image.fromarray(images(1, 4, side=72)[0][0]).save("new.jpg")
+
+
+def test_the_guide_to_your_own_images(user, capsys):
+    outputs = {}
+    for language, code in blocks("docs/own-images.md", "sh", "python"):
+        if language == "python":
+            exec(code, {})
+            continue
+        for line in code.splitlines():
+            program, *words = shlex.split(line)
+            assert program == "ktgraph"
+            outputs[line] = printed(*words, *["--steps", "2"] * (words[0] == "train"))
+
+    assert len(outputs["ktgraph predict study new-photos --csv"].splitlines()) == 4
+    assert (
+        "whose labels neither saw" in outputs["ktgraph evaluate study2 --against study --data checked-photos"]
+    )
+    assert ktgraph.Run("small").graph.models == {"timm:mobilenetv3_large_100", "linear"}
+    assert ktgraph.Run("small").result["model"]["backbone"] is None
+    from_onnx = capsys.readouterr().out.splitlines()[0]
+    assert from_onnx == ktgraph.predict("study", "new.jpg")[0]["label"]
+
+
+def test_the_graph_and_space_files(tmp_path):
+    (_, graph), (_, space) = blocks("docs/graphs.md", "yaml")
+    (tmp_path / "graph.yaml").write_text(graph, encoding="utf-8")
+    (tmp_path / "space.yaml").write_text(space, encoding="utf-8")
+    assert len(answer("show", tmp_path / "graph.yaml")["graph"]["edges"]) == 3
+    assert answer("space", tmp_path / "space.yaml")["choices"]["aux2-to-target.weight"] == ["1", "4"]
+
+
+def test_the_example_of_own_parts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ((_, code),) = blocks("docs/reference.md", "python")
+    exec(code, names := {})
+    assert names["run"].result["score"] > 0.5
+    assert 0 < names["scalars"][-1][1]["pass_rate/target-to-target-absolute-strong-margin"] < 1
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text(encoding="utf-8")
+    ):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
