@@ -5,12 +5,12 @@ import shlex
 from pathlib import Path
 
 import pytest
+from commands import answer, printed
 from PIL import Image
+from samples import images, write_photos
 
 import ktgraph
-from commands import answer, printed
 from ktgraph.training import defaults, published
-from samples import images, write_photos
 
 ROOT = Path(__file__).parents[1]
 SHORT = {"steps": 4, "trials": 9, "finals": 1}

@@ -1,11 +1,13 @@
 """Notes and progress bars on standard error. Users' text is never read as markup."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+LINE_EVERY = 10.0  # seconds, at the least
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 
@@ -20,8 +22,17 @@ def say(text: str) -> None:
 
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Show a bar on a terminal. The block gets a function that adds finished work to it."""
+    """A bar on a terminal, and a line now and then in a log. The block gets a function that adds finished work."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    began = said = time.monotonic()
+
+    def advance(done: int) -> None:
+        nonlocal said
+        bar.advance(task, done)
+        if not stderr.is_terminal and (now := time.monotonic()) - said > max(LINE_EVERY, (now - began) / 5):
+            said = now
+            say(f"{description}: {bar.tasks[0].completed:,.0f} of {total:,}")
+
     with Progress(
         *columns,
         TimeRemainingColumn(),
@@ -31,4 +42,4 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
         disable=not stderr.is_terminal,
     ) as bar:
         task = bar.add_task(description, total=total)
-        yield lambda done: bar.advance(task, done)
+        yield advance

@@ -57,17 +57,18 @@ def noisy_student(aux: str | None = None) -> Graph:
 
 
 Method = Callable[[str | None], Graph]
+# A search runs them in this order, and a tie goes to the earlier one.
 METHODS: dict[str, Method] = {
     method.__name__.replace("_", "-"): method
     for method in (
         supervised,
         fixmatch,
+        noisy_student,
         pi_model,
         pseudo_label,
         mean_teacher,
         distillation,
         mutual_learning,
-        noisy_student,
     )
 }
 REFERENCE = "supervised"  # what every result is set beside

@@ -11,6 +11,11 @@ MOST_CONFUSION_CLASSES = 100
 MOST_NAMED = 5
 
 
+def positions(names: Sequence[str], among: Sequence[str]) -> Classes:
+    places = {name: place for place, name in enumerate(among)}
+    return np.array([places[name] for name in names])
+
+
 def image_weights(metric: str, truth: Classes) -> NDArray[np.float64]:
     """What each image adds to the score when it is right."""
     if metric == "accuracy":

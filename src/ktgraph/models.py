@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 TIMM_PREFIX = "timm:"
 SCRATCH_SUFFIX = ":scratch"
 SCRATCH_LR = 0.1
+HEAD_LR = 0.05
 FINE_TUNING_LR = 0.02
 Reads = Literal["pixels", "features", "raw features"]  # a finished head standardises features in its own way
 
@@ -42,8 +43,8 @@ MODELS: dict[str, Model] = {
         name: Model(_lazy(f"resnets:{name}"), plain=True)
         for name in ("resnet32", "resnet110", "resnet18", "wrn28_2", "wrn28_6")
     },
-    "linear": Model(_lazy("stackable:LinearHead"), lr=0.1, reads="features", stacks=True, plain=True),
-    "mlp": Model(_lazy("stackable:MlpHead"), lr=0.1, reads="features", stacks=True, plain=True),
+    "linear": Model(_lazy("stackable:LinearHead"), lr=HEAD_LR, reads="features", stacks=True, plain=True),
+    "mlp": Model(_lazy("stackable:MlpHead"), lr=HEAD_LR, reads="features", stacks=True, plain=True),
 }
 
 

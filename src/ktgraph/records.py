@@ -33,7 +33,15 @@ CREATE TABLE IF NOT EXISTS details (
     trial INTEGER NOT NULL, name TEXT NOT NULL, content TEXT NOT NULL, PRIMARY KEY (trial, name));
 CREATE TABLE IF NOT EXISTS draws (round TEXT NOT NULL, trial INTEGER NOT NULL, choices BLOB NOT NULL);
 CREATE INDEX IF NOT EXISTS draws_by_round ON draws (round);
+CREATE INDEX IF NOT EXISTS running_trials ON trials (id) WHERE state = 'running';
+CREATE INDEX IF NOT EXISTS draws_by_trial ON draws (trial);
 CREATE INDEX IF NOT EXISTS trials_by_score ON trials (steps, score);
+"""
+# Cohorts train in order of structure, so the draws after an unfinished one would be a biased sample.
+FINISHED_DRAWS = """
+FROM draws JOIN trials ON id = trial WHERE draws.round = ?1 AND state IN ('complete', 'failed') AND draws.rowid <
+    (SELECT coalesce(min(rowid), 9e18) FROM draws WHERE +round = ?1
+     AND trial IN (SELECT id FROM trials WHERE state = 'running'))
 """
 Origin = Literal["uniform", "known", "proposed", "final"]
 State = Literal["running", "complete", "pruned", "failed"]
@@ -190,18 +198,12 @@ class Records:
 
     def finished_draws(self, round: Round) -> int:
         """A cheap sign of whether `draws` has changed."""
-        return self._db.execute(
-            "SELECT count(*) FROM draws JOIN trials ON id = trial "
-            "WHERE draws.round = ? AND state IN ('complete', 'failed')",
-            (round.name,),
-        ).fetchone()[0]
+        return self._db.execute(f"SELECT count(*) {FINISHED_DRAWS}", (round.name,)).fetchone()[0]
 
     def draws(self, round: Round) -> Draws:
         """If the round drew at several lengths, the one with the most draws."""
         rows = self._db.execute(
-            "SELECT choices, 1 - coalesce(score, 0), id, steps FROM draws JOIN trials ON id = trial "
-            "WHERE draws.round = ? AND state IN ('complete', 'failed')",
-            (round.name,),
+            f"SELECT choices, 1 - coalesce(score, 0), id, steps {FINISHED_DRAWS}", (round.name,)
         ).fetchall()
         blobs, errors, trials, lengths = zip(*rows, strict=True) if rows else ((), (), (), ())
         steps = int(np.bincount(lengths).argmax()) if rows else None

@@ -7,7 +7,7 @@ import math
 import random
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,9 @@ Combination = Mapping[str, str]
 class Space:
     name: str
     choices: Mapping[str, tuple[str, ...]]
+    models_are_chosen: bool = field(
+        default=False, compare=False
+    )  # by the user, so a search must not resize them
 
     @property
     def combinations(self) -> int:
@@ -50,17 +53,24 @@ class Space:
 
     def keep(self, restrictions: Keep) -> Space:
         """The narrower space in which each named choice has only the given values."""
-        choices = dict(self.choices)
+        choices: dict[str, tuple[str, ...]] = {}
         for pattern, values in parse_keep(restrictions):
             for name in self.matching(pattern):
                 for value in values:
-                    one_of(name, value, choices[name])
-                choices[name] = tuple(value for value in choices[name] if value in values)
-        return replace(self, choices=choices)
+                    one_of(name, value, self.choices[name])
+                allowed = choices.get(name, self.choices[name])
+                choices[name] = tuple(value for value in allowed if value in values)
+                if not choices[name]:
+                    raise InputError(f"{name}: the restrictions share no value, so none is left.")
+        return self.with_choices(choices)
 
     def with_models(self, models: Sequence[str]) -> Space:
         replaced = {f"{name}.model": tuple(dict.fromkeys(models)) for name in self.auxiliaries}
-        return replace(self, choices={**self.choices, **replaced})
+        return self.with_choices(replaced)
+
+    def with_choices(self, changed: Mapping[str, tuple[str, ...]]) -> Space:
+        chosen = self.models_are_chosen or any(name.endswith(".model") for name in changed)
+        return replace(self, choices={**self.choices, **changed}, models_are_chosen=chosen)
 
     def draw(self, generator: random.Random) -> dict[str, str]:
         """One combination, uniformly. It may stand for a graph that cannot be trained."""

@@ -140,4 +140,4 @@ def _with_values(space: Space, pattern: str, values: tuple[str, ...]) -> Space:
             one_of(pattern, value, allowed[key])
         elif value != EMA and not value.startswith(RUN_PREFIX):
             find_model(value, pattern)
-    return replace(space, choices={**space.choices, **dict.fromkeys(names, values)})
+    return space.with_choices(dict.fromkeys(names, values))

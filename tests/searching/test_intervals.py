@@ -48,7 +48,7 @@ def test_the_best_of_many_equal_graphs_is_rarely_claimed_as_a_gain(images):
         right = simulate(generator, 0.7, images, graphs=41, seeds=4)
         searched, finals = right[:, 0].mean(1), right[:, 1:]
         challenger = max(1 + searched[1:].argsort()[-3:], key=lambda graph: finals[graph].mean())
-        lead, noise = gain(scored, finals[challenger], finals[0], graphs=40, fallback="fixmatch")
+        lead, noise = gain(scored, finals[challenger], finals[0], graphs=40)
         claims += lead > noise
     assert claims <= 0.05 * REPEATS
 

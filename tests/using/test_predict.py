@@ -48,6 +48,18 @@ def test_files_arrays_and_pil_images_agree(model, new):
     assert len({trained.predict(form)[0]["confidence"] for form in forms}) == 1
 
 
+def test_one_image_with_its_channels_first_is_one_image(model):
+    image = samples.images(1)[0][0]
+    assert ktgraph.predict(model, image.transpose(2, 0, 1)) == ktgraph.predict(model, image)
+
+
+def test_groups_widen_the_interval_of_evaluate(model, new):
+    (low, high), (grouped_low, grouped_high) = (
+        answer("evaluate", model, data=new, **options)["interval"] for options in ({}, {"group_by": r"-(\d)"})
+    )
+    assert grouped_high - grouped_low > 2 * (high - low)
+
+
 def test_an_unreadable_file_is_named_and_skipped(model, new, tmp_path):
     (tmp_path / "broken.jpg").write_text("not an image")
     result = run("predict", model, tmp_path, new)

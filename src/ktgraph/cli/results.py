@@ -3,11 +3,13 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any
 
 from ktgraph.cli.common import percent, print_lines, print_table
 
 MOST_CONFUSED_CLASSES = 10
+WIDEST_CLASS_NAMES = 30  # together; beyond it, the confusion matrix's columns are lettered
 WORST_CLASSES = 5
 
 
@@ -77,11 +79,13 @@ def print_classes(
     if not scored:
         return
     if confusion and len(classes) <= MOST_CONFUSED_CLASSES:
+        lettered = sum(map(len, classes)) > WIDEST_CLASS_NAMES
+        columns = ascii_lowercase[: len(classes)] if lettered else classes
         rows = [
-            (name, "{:,} of {:,}".format(*recall[name]), *(count or "·" for count in row))
-            for name, row in zip(classes, confusion, strict=True)
+            (f"{column}) " * lettered + name, "{:,} of {:,}".format(*recall[name]), *(n or "·" for n in row))
+            for name, column, row in zip(classes, columns, confusion, strict=True)
         ]
-        print_table(("True class", "Found", *(f"→ {name}" for name in classes)), rows, compact=True)
+        print_table(("True class", "Found", *(f"→ {column}" for column in columns)), rows, compact=True)
     else:
         worst = sorted(scored, key=lambda name: scored[name][0] / scored[name][1])[:WORST_CLASSES]
         print_table(

@@ -8,7 +8,7 @@ import typer
 
 import ktgraph
 from ktgraph.cli.common import Json, percent, print_csv, print_json, print_json_list, print_lines
-from ktgraph.cli.options import DEVICE, PLUGIN, taking
+from ktgraph.cli.options import DATA, DEVICE, PLUGIN, taking
 from ktgraph.cli.results import print_classes, span
 
 Finished = Annotated[Path, typer.Argument(metavar="RUN|STUDY", help="A finished run or study.")]
@@ -55,7 +55,7 @@ def predict(
             print(f"{percent(each['confidence']):>6}  {each['label']}  {each['path']}{chance}")
 
 
-@taking(DEVICE, PLUGIN)
+@taking({"group_by": DATA["group_by"]}, DEVICE, PLUGIN)
 def evaluate(
     run: Finished,
     data: Annotated[

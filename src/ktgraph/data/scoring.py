@@ -7,6 +7,7 @@ import numpy as np
 
 from ktgraph.data.dataset import Dataset
 from ktgraph.data.decoding import as_skipped, read_digests, read_pixels, require_mostly_readable
+from ktgraph.data.groups import group_keys, grouped
 from ktgraph.data.hashing import Hashes
 from ktgraph.data.listing import PART_NAMES
 from ktgraph.data.pixels import Pixels, Size
@@ -22,11 +23,12 @@ class LabelledImages:
     images: Pixels
     labels: Indices
     digests: Hashes
+    groups: Hashes
     names: tuple[str, ...]
     skipped: tuple[Skipped, ...]
 
 
-def labelled_images(source: Any, size: Size, channels: int) -> LabelledImages:
+def labelled_images(source: Any, size: Size, channels: int, group_by: str | None = None) -> LabelledImages:
     """The test split of a data form or a `Dataset`, or else its val split, or else every labelled image."""
     with at("--data"):
         is_loaded = isinstance(source, Dataset)
@@ -37,6 +39,8 @@ def labelled_images(source: Any, size: Size, channels: int) -> LabelledImages:
                 f"{origin or 'the data'} has no labelled images. Give a folder of class folders, "
                 "or a CSV file with the columns path and label."
             )
+    if group_by is not None:
+        listing = grouped(listing, group_by)
     part = listing.parts[has_label].max()
     listed = np.flatnonzero(has_label & (listing.parts == part))
     rows, digests, failures = read_digests(listing, listed)
@@ -51,6 +55,9 @@ def labelled_images(source: Any, size: Size, channels: int) -> LabelledImages:
         images=images,
         labels=listing.class_numbers[rows[readable]],
         digests=digests[readable],
+        groups=group_keys(digests, [listing.groups[row] for row in rows.tolist()], np.ones_like(readable))[
+            readable
+        ],
         names=tuple(listing.names[row] for row in rows[readable].tolist()),
         skipped=as_skipped(listing, failures),
     )

@@ -18,6 +18,7 @@ class Request:
     origin: Origin
     steps: int
     draw: Combination | None = None
+    may_be_pruned: bool = False
 
     @cached_property
     def key(self) -> str:
@@ -52,7 +53,9 @@ class Book:
     _members: dict[str, Combination | None] = field(default_factory=dict)
 
     def has(self, request: Request) -> bool:
-        return (request.key, request.steps) in self.trials
+        """A pruned trial runs again for a strategy that needs every graph's full score."""
+        trial = self.trials.get((request.key, request.steps))
+        return trial is not None and (trial.state != "pruned" or request.may_be_pruned)
 
     def ranked(self, steps: int) -> list[Trial]:
         complete = (t for t in self.trials.values() if t.steps == steps and t.state == "complete")

@@ -52,9 +52,10 @@ def close_round(
         rivals,
         fallback(bool(trainer.workshop.backbone)),
     )
-    for key in {verdict.best, verdict.baseline, verdict.reference} & finalists.keys():
+    for key in {verdict.best, verdict.baseline, verdict.reference or verdict.best}:
         finalists[key].test()
     entries = {key: each.entry(validation) for key, each in finalists.items()}
+    seeds_held = sum(trial.origin == "final" for trial in runs[verdict.best])
     notes = _notes_on_finals(runs[verdict.best], seeds_wanted)
     delivered = _deliver(coordinator, finalists[verdict.best], manifest, notes)
 
@@ -64,6 +65,8 @@ def close_round(
         "trainings": sum(each.round == book.round for each in book.trials.values()),
         "seconds": coordinator.spent,
         "seeds": [each.seed for each in runs[verdict.best]],
+        "last_seed": max([book.seed, *(seed for _, seed in ledger.finals)]),
+        "complete": seeds_held == seeds_wanted and (delivered["on_all_labels"] or not splits.all_labels),
         "metric": validation.metric,
         "validation": {"images": len(validation.truth), "folds": len(splits.folds)},
         "verdict": verdict.sentence,
@@ -140,7 +143,7 @@ def _deliver(
     graph = coordinator.book.graphs[trial.graph_key]
     result = deliver(staged, trainer, graph, outcome, fold, run_manifest, test_accuracy, notes)
     install(ledger.folder, staged)
-    return result
+    return result | {"on_all_labels": fold == ALL_LABELS}
 
 
 def _test_accuracy(trainer: Trainer, weights: Mapping[str, Any], fold: int) -> Any:

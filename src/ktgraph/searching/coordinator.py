@@ -23,7 +23,7 @@ from ktgraph.training.trainer import Trainer
 
 WAVE_SHARE = 0.6  # of the time that is left, so that a wrong estimate rarely cuts a wave short
 SMALLEST_WAVE_SHARE = 0.06  # of the budget
-OVERRUN = 0.04  # of the budget, for finishing what is nearly done
+OVERRUN, LAST_OVERRUN = 0.04, 0.07  # of the budget: what plans may count on, and where work is cut off
 SAVE_SECONDS_EVERY = 2.0
 
 
@@ -48,9 +48,9 @@ class Coordinator:
     def left(self) -> float:
         return self.budget - self.spent
 
-    def allow(self, reserved: float) -> None:
-        """Work stops when only `reserved` seconds of the budget, with a small overrun, are left."""
-        self.clock.deadline = self._origin + self.budget * (1 + OVERRUN) - reserved
+    def allow(self, reserved: float, overrun: float) -> None:
+        """Work stops when only `reserved` seconds of the budget and its overrun are left."""
+        self.clock.deadline = self._origin + self.budget * (1 + overrun) - reserved
 
     def search(self, reserve: Callable[[], float]) -> None:
         """`reserve` gives the seconds that the finals will need."""
@@ -58,7 +58,7 @@ class Coordinator:
         try:
             while True:
                 reserved = reserve() if self.budget < math.inf else 0.0
-                self.allow(reserved + OVERRUN * self.budget / 2 if reserved else 0.0)  # half is the finals'
+                self.allow(reserved, OVERRUN / 2)
                 self.finish([trial for trial in self.ledger.running.values() if trial.origin != "final"])
                 free = self.left - reserved
                 seconds = max(WAVE_SHARE * free, min(free, SMALLEST_WAVE_SHARE * self.budget))
@@ -66,7 +66,8 @@ class Coordinator:
                     wave = self.strategy.ask(Room(allowed, limit - len(self.book.tried), self.pace.added))
                     if has_work := not all(map(self.book.has, wave)):
                         break
-                self.ledger.enrol(wave, self.book.seed)
+                if has_work or not self.ledger.round.result:  # a finished round's draws stay as they are
+                    self.ledger.enrol(wave, self.book.seed)
                 if not has_work:
                     return
         except OutOfTime:

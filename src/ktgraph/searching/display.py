@@ -12,14 +12,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ktgraph.console import say, stderr
+from ktgraph.console import LINE_EVERY, say, stderr
 from ktgraph.records import Round
 from ktgraph.searching.book import Book
 from ktgraph.settings import elapsed
 from ktgraph.wording import outline
 
 LEADERS = 5
-PANEL_EVERY, LINE_EVERY = 0.25, 10.0
+PANEL_EVERY = 0.25
 
 
 class Display:

@@ -9,7 +9,7 @@ from ktgraph.graph import Graph
 from ktgraph.methods import REFERENCE
 from ktgraph.records import Trial
 from ktgraph.searching.book import Request
-from ktgraph.searching.coordinator import OVERRUN, Coordinator
+from ktgraph.searching.coordinator import LAST_OVERRUN, OVERRUN, Coordinator
 from ktgraph.searching.pace import Pace
 from ktgraph.training.clock import OutOfTime
 from ktgraph.training.jobs import run_job
@@ -37,7 +37,7 @@ class Finals:
         self._coordinator, self._format = coordinator, format
         self._book, self._ledger = coordinator.book, coordinator.ledger
         rounds = self._ledger.records.rounds()
-        used = [seed for round in rounds if round.result for seed in round.result["seeds"]]
+        used = [round.result["last_seed"] for round in rounds if round.result]
         used += [trial.seed for trial in self._ledger.finals.values() if trial.round != self._book.round]
         self._first_seed = max([self._book.seed, *used]) + 1
 
@@ -72,7 +72,7 @@ class Finals:
         coordinator, book, finalists = self._coordinator, self._book, self._affordable()
         graphs = [book.graphs[trial.graph_key] for trial in finalists]
         seeds: list[int] = []
-        coordinator.allow(self._closing(graphs) if graphs else 0)
+        coordinator.allow(self._closing(graphs) if graphs else 0, LAST_OVERRUN)
         try:
             for seed in range(self._first_seed, self._first_seed + self._format.seeds * bool(graphs)):
                 coordinator.display.phase(f"finals, seed {len(seeds) + 1} of {self._format.seeds}")
@@ -87,7 +87,7 @@ class Finals:
         except OutOfTime:
             pass
         self._ledger.abandon(list(self._ledger.running.values()))
-        coordinator.allow(0)
+        coordinator.allow(0, LAST_OVERRUN)
         if not seeds:
             return self._without_finals(finalists)
         runs = {t.graph_key: [self._ledger.finals[t.graph_key, seed] for seed in seeds] for t in finalists}

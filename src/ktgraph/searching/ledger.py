@@ -41,22 +41,11 @@ class Ledger:
         book, trials, draws = self.book, [], []
         with self.records.transaction():
             for request in requests:
-                is_final = request.origin == "final"
-                trial = (
-                    self.finals.get((request.key, seed))
-                    if is_final
-                    else book.trials.get((request.key, request.steps))
-                )
-                if trial is None:
-                    trial = Trial(
-                        self._last_id + 1,
-                        book.round,
-                        request.origin,
-                        request.key,
-                        "running",
-                        request.steps,
-                        seed,
-                    )
+                key, is_final = request.key, request.origin == "final"
+                trial = self.finals.get((key, seed)) if is_final else book.trials.get((key, request.steps))
+                if trial is None or not (is_final or book.has(request)):
+                    number = trial.id if trial else self._last_id + 1
+                    trial = Trial(number, book.round, request.origin, key, "running", request.steps, seed)
                     book.graphs[request.key] = request.graph
                     self.records.save_graph(request.key, request.graph)
                     self._save(trial)

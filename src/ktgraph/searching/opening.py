@@ -12,7 +12,7 @@ from ktgraph.searching.planning import known_graphs, plan_search
 from ktgraph.searching.strategies import STRATEGIES
 from ktgraph.settings import refuse_conflicts
 from ktgraph.space import Keep, Space, parse_keep
-from ktgraph.spaces import SPACES, SpaceLike, load_space
+from ktgraph.spaces import SpaceLike, load_space
 from ktgraph.training import preparing
 from ktgraph.training.objective import check_parts
 from ktgraph.training.workshop import Workshop
@@ -60,16 +60,10 @@ class Opened:
 def new_study(data: Dataset, given: Mapping[str, Any], options: SearchOptions, spent: float) -> Opened:
     default = "semi-supervised" if data.counts["unlabelled"] else "collaborative"
     space = options.first_space(default, given)
-    # Models are ours to size only if nothing that the user wrote names any.
-    usual = {recipe.models for recipe in SPACES.values()}
-    models_are_open = "aux_models" not in given and all(
-        space.choices[f"{name}.model"] in usual for name in space.auxiliaries
-    )
     plan = plan_search(
         data,
         given,
         space,
-        models_are_open=models_are_open,
         budget=options.budget,
         trials=options.trials,
         finals=options.finals,
@@ -93,7 +87,6 @@ def new_study(data: Dataset, given: Mapping[str, Any], options: SearchOptions, s
     search = {
         "strategy": options.strategy or "auto",
         "rounds": options.rounds or 1,
-        "default_space": default,
         "asked_space": space.to_dict(),
         "nodes": len(space.auxiliaries) + 1,
         "keep": options.restrictions,

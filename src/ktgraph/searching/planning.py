@@ -21,8 +21,9 @@ from ktgraph.searching.probe import slowness
 from ktgraph.searching.verdict import FEWEST_VALIDATED
 from ktgraph.settings import NO_BACKBONE, Settings, duration
 from ktgraph.space import Space
-from ktgraph.training.defaults import fit_pool, full_length, resolve, rounded
-from ktgraph.training.preparing import uncached_passes
+from ktgraph.training.defaults import full_length, resolve, rounded
+from ktgraph.training.pool import fit_pool, preparing_seconds
+from ktgraph.training.preparing import uncached_seconds
 from ktgraph.training.workshop import Workshop
 
 DEFAULT_BUDGET = 600.0
@@ -83,30 +84,31 @@ def plan_search(
     given: Mapping[str, Any],
     space: Space,
     *,
-    models_are_open: bool,
     budget: float | None,
     trials: int | None,
     finals: int | None,
     unlimited: bool,
     spent: float,
 ) -> SearchPlan:
-    workshop = resolve(given, data, () if models_are_open else space.models)
+    workshop = resolve(given, data, space.models if space.models_are_chosen else ())
     fit_pool(workshop, data, given, PREPARING_SHARE * (budget or DEFAULT_BUDGET))
     factor = slowness(workshop) if not (unlimited and "steps" in given) else 1.0
     start = max(spent, START_SECONDS * factor)
-    features = workshop.feature_seconds(workshop.feature_passes(data.counts)) if workshop.backbone else 0.0
-    rungs = list(_ladder(workshop, data, given, space, models_are_open, unlimited and "steps" in given))
+    preparing = preparing_seconds(workshop, data)
+    rungs = list(_ladder(workshop, data, given, space, unlimited and "steps" in given))
     sizes = [_size(workshop, data, *rung, trials, finals, factor) for rung in rungs]
     fewest = given.get("steps", FEWEST_STEPS)
-    if budget and workshop.backbone and start + features + sizes[-1].seconds(fewest) > budget:
-        features = workshop.feature_seconds(uncached_passes(workshop, data))
+    if budget and 0 < budget - start - sizes[-1].seconds(fewest) < preparing:
+        preparing = uncached_seconds(workshop, data)
 
-    seconds = (budget or DEFAULT_BUDGET) - start - (features if budget else min(features, DEFAULT_BUDGET / 2))
+    seconds = (
+        (budget or DEFAULT_BUDGET) - start - (preparing if budget else min(preparing, DEFAULT_BUDGET / 2))
+    )
     size = next((size for size in sizes if size.steps_in(seconds) >= _decent(size, given)), sizes[-1])
     if budget and size.steps_in(seconds) < fewest:
         # A larger budget also prepares more images, up to its share.
         needed = start + size.seconds(fewest)
-        enough = 1.25 * max(needed + features, needed / (1 - PREPARING_SHARE) if workshop.backbone else 0)
+        enough = 1.25 * max(needed + preparing, needed / (1 - PREPARING_SHARE) if workshop.backbone else 0)
         raise InputError(
             f"--budget {duration(budget)} is too small for a search with {size.settings.model} on this data and "
             f"machine. About {duration(enough)} would do; fewer --steps or a smaller --model need less."
@@ -116,12 +118,12 @@ def plan_search(
     steps = given.get("steps", rounded(min(size.ideal_steps, max(size.steps_in(seconds), floor))))
     workshop.settings = replace(size.settings, steps=steps)
     if not (budget or unlimited):
-        budget = max(DEFAULT_BUDGET, 60 * math.ceil((start + features + size.seconds(steps)) / 60))
+        budget = max(DEFAULT_BUDGET, 60 * math.ceil((start + preparing + size.seconds(steps)) / 60))
     if steps < _decent(size, given):
-        longer = duration(1.1 * (start + features + size.seconds(math.ceil(_decent(size, given)))))
+        longer = duration(1.1 * (start + preparing + size.seconds(math.ceil(_decent(size, given)))))
         say(
             f"Runs of {steps:,} steps are short for {size.settings.model}, so expect low scores. "
-            f"--budget {longer} allows {_decent(size, given):,.0f}."
+            f"With a new --out, --budget {longer} allows {_decent(size, given):,.0f}."
         )
     return SearchPlan(workshop, size.space, size.format, budget, factor)
 
@@ -136,14 +138,13 @@ def _ladder(
     data: Dataset,
     given: Mapping[str, Any],
     space: Space,
-    models_are_open: bool,
     free: bool,
 ) -> Iterator[tuple[Settings, Space, Effort]]:
     """Most ambitious first: smaller models, then less effort, and last no cross-validation.
 
     Where time is `free`, only the models give way.
     """
-    first, models = workshop.settings, _models(workshop, given, space, models_are_open)
+    first, models = workshop.settings, _models(workshop, given, space)
     rungs = [(each, True, EFFORTS[0]) for each in models]
     if not free:
         rungs += [(models[-1], True, effort) for effort in EFFORTS[1:]]
@@ -153,21 +154,20 @@ def _ladder(
             if data.possible_folds > 1 and data.counts["val"]
         ]
     for (model, aux), cross_validate, effort in rungs:
-        sized = space.with_models(aux) if models_are_open else space
+        sized = space if space.models_are_chosen else space.with_models(aux)
         heads = tuple(name for name in aux if name != EMA) if workshop.backbone else ()
         settings = replace(
             first,
             model=model,
             aux_models=given.get("aux_models", heads),
-            cross_validate=cross_validate,
+            # A finished run has seen labels, and under cross-validation every label would validate.
+            cross_validate=cross_validate and not workshop.finished,
             precision=given.get("precision", workshop.fastest_precision([model, *sized.models])),
         )
         yield settings, sized, effort
 
 
-def _models(
-    workshop: Workshop, given: Mapping[str, Any], space: Space, models_are_open: bool
-) -> list[tuple[str, Sequence[str]]]:
+def _models(workshop: Workshop, given: Mapping[str, Any], space: Space) -> list[tuple[str, Sequence[str]]]:
     """Target and auxiliary models, largest first."""
     model, average = workshop.settings.model, [EMA] * (EMA in space.models)
     if workshop.backbone:
@@ -194,7 +194,7 @@ def _size(
 ) -> _Size:
     format = effort.format if finals is None else replace(effort.format, seeds=finals)
     folds = data.possible_folds if settings.cross_validate else 1
-    pace = Pace(workshop, folds, data.counts["val"] * folds, factor)
+    pace = Pace(workshop, folds, data.counts["val"] + data.counts["labelled"] * (folds > 1), factor)
     known = dict(known_graphs(settings).values())
     if pace.validated < FEWEST_VALIDATED:
         methods, runs = [known[REFERENCE], known[fallback(settings.backbone != NO_BACKBONE)]], 0

@@ -1,7 +1,7 @@
 """The course of a round: the known methods, the search, the finals and the close; then, if asked, the next."""
 
+import math
 import time
-from dataclasses import replace
 from pathlib import Path
 
 from ktgraph.console import say
@@ -11,7 +11,7 @@ from ktgraph.narrowing import analyze, start_round
 from ktgraph.records import Records
 from ktgraph.searching.book import Book, Request
 from ktgraph.searching.closing import close_round, validation_of
-from ktgraph.searching.coordinator import Coordinator
+from ktgraph.searching.coordinator import OVERRUN, Coordinator
 from ktgraph.searching.finals import Finals, Format
 from ktgraph.searching.ledger import Ledger
 from ktgraph.searching.opening import Opened
@@ -25,6 +25,7 @@ from ktgraph.training.preparing import open_trainer
 from ktgraph.training.trainer import Trainer
 
 NARROWED_SEEDS = 5
+MOST_FOR_FINALS = 0.7  # of the budget
 
 
 def run_rounds(folder: Path, records: Records, opened: Opened, started: float) -> None:
@@ -42,9 +43,9 @@ def run_rounds(folder: Path, records: Records, opened: Opened, started: float) -
         ledger = Ledger(folder, records, round, book)
         coordinator = Coordinator(trainer, ledger, STRATEGIES[stored["strategy"]](book), pace, started)
         format = Format(**stored["format"])
-        if round.parent and stored["finals"] is None:
-            format = replace(format, seeds=NARROWED_SEEDS)
-        may_narrow = sum(not each.undone for each in records.rounds()) < stored["rounds"]
+        may_narrow = len(records.rounds()) < stored["rounds"]  # undone ones count, so that an undo holds
+        if round.parent and stored["finals"] is None and not may_narrow:
+            format = Format(NARROWED_SEEDS, min(format.challengers, 2), known=1)
         try:
             with coordinator.display.open():
                 restriction = _run_round(coordinator, format, opened, may_narrow)
@@ -80,25 +81,41 @@ def _run_round(coordinator: Coordinator, format: Format, opened: Opened, may_nar
         graphs = [graph for _, graph in methods]
     else:
         say(f"With {independent(validation)}, a search could only fit noise: it takes {FEWEST_VALIDATED}.")
-        if not opened.workshop.settings.cross_validate:
-            say("A larger --budget would allow cross-validation, in which every label validates.")
+        if not (opened.workshop.settings.cross_validate or opened.workshop.finished):
+            say(
+                "With a new --out, a larger --budget would allow cross-validation, in which every label validates."
+            )
         fixed = REFERENCE, fallback(bool(opened.workshop.backbone))
         graphs = [graph for name, graph in methods if name in fixed]
     _train_known(coordinator, [Request(graph, "known", book.steps) for graph in graphs])
     if searches:
         coordinator.display.phase("searching")
-        coordinator.search(finals.seconds)
+        coordinator.search(lambda: min(finals.seconds(), MOST_FOR_FINALS * coordinator.budget))
     if searches and may_narrow:
         if suggestions := analyze(ledger.folder).suggestions:
             return suggestions[0].keep
         say(f"Round {book.round} gives no clear signal, so the search narrows no further.")
 
-    earlier = ledger.round.result
-    if earlier and earlier["trainings"] == sum(trial.round == book.round for trial in book.trials.values()):
-        say(f"Round {book.round} is finished. A larger --budget or --trials extends it.")
-    else:
-        close_round(coordinator, finals.run(), opened.manifest, format.seeds)
+    _finish(coordinator, finals, format, opened)
     return None
+
+
+def _finish(coordinator: Coordinator, finals: Finals, format: Format, opened: Opened) -> None:
+    """An earlier result gives way only to one that has had finals of its own."""
+    book, earlier = coordinator.book, coordinator.ledger.round.result
+    if not earlier:
+        close_round(coordinator, finals.run(), opened.manifest, format.seeds)
+        return
+    has_news = earlier["trainings"] != sum(trial.round == book.round for trial in book.trials.values())
+    if has_news or (not earlier["complete"] and finals.seconds() <= coordinator.left):
+        runs = finals.run()
+        if not format.seeds or any(trials[0].origin == "final" for trials in runs.values()):
+            close_round(coordinator, runs, opened.manifest, format.seeds)
+            return
+    more = "--trials" if len(book.tried) >= (coordinator.ledger.round.trials or math.inf) else None
+    if coordinator.left < 2 * finals.seconds():
+        more = f"--budget, of {duration(coordinator.spent + 2 * finals.seconds())} or more,"
+    say(f"Round {book.round} is finished." + (f" A larger {more} extends it." if more else ""))
 
 
 def _train_known(coordinator: Coordinator, requests: list[Request]) -> None:
@@ -107,7 +124,7 @@ def _train_known(coordinator: Coordinator, requests: list[Request]) -> None:
     coordinator.ledger.enrol(new[: limit and max(limit - len(book.tried), 0)], book.seed)
     waiting = [trial for trial in coordinator.ledger.running.values() if trial.origin == "known"]
     coordinator.display.phase("known methods")
-    coordinator.allow(0)
+    coordinator.allow(0, OVERRUN)
     try:
         coordinator.finish(waiting)
     except OutOfTime:

@@ -62,6 +62,8 @@ def search(
             stack.enter_context(locked(folder))  # only now, so that bad input leaves no folder behind
             if earlier_manifest(folder, "study"):
                 raise InputError(f"another ktgraph has just started a study in {folder}. Name a new --out.")
+        if earlier and opened.manifest["search"]["strategy"] == "exhaustive":
+            _require_listable(folder)
         write_manifest(folder, "study", opened.manifest)
         preparing.save_splits(folder, opened.splits)
         records = stack.enter_context(closing(Records(folder / RECORDS, create=True)))
@@ -71,6 +73,11 @@ def search(
     return Study(folder)
 
 
+def _require_listable(folder: Path) -> None:
+    with Study(folder).records() as records:
+        records.current_round().space.require_listable()
+
+
 def _current_round(records: Records, stored: dict[str, Any], asked: SearchOptions) -> Round:
     if not records.rounds():
         first = stored["first_round"]
@@ -78,8 +85,6 @@ def _current_round(records: Records, stored: dict[str, Any], asked: SearchOption
             Round("A", None, Space.from_dict(first["space"]), (), False, first["budget"], first["trials"])
         )
     round = records.current_round()
-    if stored["strategy"] == "exhaustive":
-        round.space.require_listable()
     # The limit that ended a round, or one that it only inherited, must not stand in the way of a new one.
     is_new_limit = asked.budget not in (None, round.budget) or asked.trials not in (None, round.trials)
     if (is_new_limit or asked.strategy == "exhaustive") and (round.result or not round.seconds):

@@ -40,8 +40,8 @@ def restore(path: Path, live: Mapping[str, Tensor]) -> None:
         value.copy_(stored[name])
 
 
-def load_notes(path: Path | None) -> dict[str, float]:
-    if not (path and path.exists()):
+def load_notes(path: Path) -> dict[str, float]:
+    if not path.exists():
         return {}
     try:
         with safetensors.safe_open(path, "np") as file:

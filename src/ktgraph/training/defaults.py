@@ -1,18 +1,14 @@
 """Settings that suit the data and the machine, for whatever the user left unsaid."""
 
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import psutil
-
 from ktgraph.augmentations import choose_augmentations
 from ktgraph.data import Dataset
 from ktgraph.graph import RUN_PREFIX
-from ktgraph.models import MODELS, TIMM_PREFIX, find_model
+from ktgraph.models import MODELS, SCRATCH_SUFFIX, TIMM_PREFIX, find_model
 from ktgraph.settings import METRICS, NO_BACKBONE, Settings
-from ktgraph.storage import cache_folder
 from ktgraph.training.hardware import choose_device, has_fast_bf16
 from ktgraph.training.published import load_backbone, native_side
 from ktgraph.training.run import Run
@@ -23,9 +19,7 @@ DEFAULT_BACKBONE = "vit_small_patch16_224.augreg_in21k"
 BACKBONE_SIDE = 192
 PUBLISHED_SIDE = 128
 DEFAULT_HEAD = "linear"
-FEWEST_DRAWS, MOST_DRAWS = 3, 8
-FEWEST_UNLABELLED = 100
-DECODED_PER_SECOND = 6e7  # pixels of the originals, on one core
+FEWEST_DRAWS = 3  # two weak views, or a consistency loss between them would always be zero, and a strong one
 
 
 def resolve(given: Mapping[str, Any], data: Dataset, models: Sequence[str] = ()) -> Workshop:
@@ -87,38 +81,11 @@ def full_length(workshop: Workshop, data: Dataset) -> int:
     batches = data.counts["labelled"] / settings.batch_size
     if workshop.model(settings.model).reads != "pixels":
         return rounded(min(max(400, 20 * batches), 4000))
-    if settings.model.startswith(TIMM_PREFIX) and settings.lr_of(workshop.model(settings.model)) < 0.1:
+    if settings.model.startswith(TIMM_PREFIX) and not settings.model.endswith(SCRATCH_SUFFIX):
         return rounded(max(1000, 20 * batches))
     if settings.model == "tiny":
         return rounded(min(max(100 * max(settings.decoded_size), 20 * batches), 20_000))
     return rounded(max(20_000, 200 * batches))
-
-
-def fit_pool(workshop: Workshop, data: Dataset, given: Mapping[str, Any], seconds: float) -> None:
-    """Choose how many unlabelled images and cached views fit `seconds` of preparation, the memory and the disk."""
-    settings, counts = workshop.settings, data.counts
-    decoding = data.native_size[0] * data.native_size[1] / DECODED_PER_SECOND / (psutil.cpu_count() or 1)
-    pixels = settings.decoded_size[0] * settings.decoded_size[1] * data.channels
-    view = 2 * workshop.backbone_profile.outputs if workshop.backbone else 0
-    each_pass = workshop.feature_seconds(1) if workshop.backbone else 0.0
-    disk, memory = shutil.disk_usage(cache_folder("images")).free / 2, psutil.virtual_memory().total / 4
-
-    def room(draws: int) -> int:
-        scored = (counts["val"] + counts["test"]) * decoding + workshop.scored_by_features(counts) * each_pass
-        by_time = (seconds - scored) / (decoding + draws * each_pass)
-        return (
-            int(min(by_time, disk / (pixels + draws * view), memory / max(draws * view, 1)))
-            - counts["labelled"]
-        )
-
-    wanted = min(counts["unlabelled"], given.get("pool_size", counts["unlabelled"]))
-    fitting = (
-        draws for draws in range(MOST_DRAWS, FEWEST_DRAWS, -1) if workshop.backbone and room(draws) >= wanted
-    )
-    draws = given.get("draws", next(fitting, FEWEST_DRAWS))
-    most = max(room(draws), FEWEST_UNLABELLED)
-    pool_size = given.get("pool_size", None if most >= wanted else rounded(most))
-    workshop.settings = replace(settings, draws=draws, pool_size=pool_size)
 
 
 def rounded(count: float) -> int:

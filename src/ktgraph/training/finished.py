@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from ktgraph.data import Splits
 from ktgraph.errors import InputError
+from ktgraph.metrics import positions
 from ktgraph.models import Model
 from ktgraph.training.published import BackboneSpec
 from ktgraph.training.run import Run
@@ -23,7 +24,7 @@ class FinishedTeacher(nn.Module):
         super().__init__()
         self.classifier, self.on_features = run.classifier, on_features
         self.size, self.channels = run.decoded_size, run.channels
-        self.order = nn.Buffer(torch.tensor([run.classes.index(name) for name in classes]))
+        self.order = nn.Buffer(torch.from_numpy(positions(classes, run.classes)))
         self.luminance = nn.Buffer(torch.tensor(LUMINANCE).view(3, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """From data and options to a trainer, for new work and for work that resumes."""
 
 import json
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from importlib.metadata import version
@@ -20,6 +21,7 @@ from ktgraph.training.defaults import open_workshop
 from ktgraph.training.features import FeatureCache
 from ktgraph.training.finished import refuse_leaks
 from ktgraph.training.hardware import choose_device
+from ktgraph.training.pool import pool_size, preparing_seconds
 from ktgraph.training.run import SPLITS, WEIGHTS
 from ktgraph.training.trainer import Trainer
 from ktgraph.training.workshop import Workshop
@@ -141,7 +143,7 @@ def announce(workshop: Workshop, data: Dataset) -> None:
     """Print the plan, before any slow work."""
     settings, counts = workshop.settings, data.counts
     unlabelled = f"{counts['unlabelled']:,}"
-    if workshop.pool_size(counts) < counts["unlabelled"]:
+    if pool_size(workshop, data) < counts["unlabelled"]:
         unlabelled = f"{settings.pool_size:,} of {unlabelled}"
     height, width = settings.decoded_size
     labels = f"{counts['labelled']:,} labelled, {counts['val']:,} validation"
@@ -152,10 +154,9 @@ def announce(workshop: Workshop, data: Dataset) -> None:
         f"{unlabelled} unlabelled, {counts['test']:,} test"
     )
     if settings.backbone != NO_BACKBONE:
-        passes = workshop.feature_passes(counts)
         say(
             f"Backbone  {settings.backbone} (pretrained) at {settings.image_size} px, {settings.draws} views of each "
-            f"training image: about {duration(workshop.feature_seconds(passes))} unless cached"
+            f"training image: about {duration(preparing_seconds(workshop, data))} unless cached"
         )
     say(
         f"Training  {settings.model}, {settings.steps:,} steps, batch {settings.batch_size}, "
@@ -164,11 +165,15 @@ def announce(workshop: Workshop, data: Dataset) -> None:
     )
 
 
-def uncached_passes(workshop: Workshop, data: Dataset) -> int:
-    """Only the images can say what is cached, so they are decoded unless nothing is."""
-    if not (workshop.backbone and any(cache_folder("features").iterdir())):
-        return workshop.feature_passes(data.counts)
-    return FeatureCache(workshop.backbone, split(data, workshop, None), workshop.settings).missing
+def uncached_seconds(workshop: Workshop, data: Dataset) -> float:
+    """What preparing really takes. Only the images can say what is cached, so they are read if anything is."""
+    if not any(cache_folder("features" if workshop.backbone else "images").iterdir()):
+        return preparing_seconds(workshop, data)
+    began, splits = time.monotonic(), split(data, workshop, None)
+    if not workshop.backbone:
+        return time.monotonic() - began
+    missing = FeatureCache(workshop.backbone, splits, workshop.settings).missing
+    return time.monotonic() - began + workshop.feature_seconds(missing)
 
 
 def open_trainer(workshop: Workshop, splits: Splits, clock: Clock) -> Trainer:

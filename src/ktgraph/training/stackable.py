@@ -69,6 +69,9 @@ class Tiny(nn.Module):
 class LinearHead(nn.Linear):
     def __init__(self, features: int, classes: int, copies: int = 1) -> None:
         super().__init__(features, copies * classes)
+        # A few labels never correct the directions that they do not span, so those must start near zero.
+        with torch.no_grad():
+            self.weight /= 20
 
 
 class MlpHead(nn.Module):

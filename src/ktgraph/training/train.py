@@ -18,11 +18,12 @@ from ktgraph.showing import trainable_graph
 from ktgraph.training import preparing
 from ktgraph.training.clock import Clock
 from ktgraph.training.cohort import Cohort
-from ktgraph.training.defaults import DEFAULT_HEAD, PHOTO_SIDE, fit_pool, full_length, resolve, rounded
+from ktgraph.training.defaults import DEFAULT_HEAD, PHOTO_SIDE, full_length, resolve, rounded
 from ktgraph.training.delivery import deliver
 from ktgraph.training.jobs import Job, Outcome, run_job
 from ktgraph.training.objective import check_parts
 from ktgraph.training.plan import plan_of
+from ktgraph.training.pool import fit_pool
 from ktgraph.training.run import Run
 from ktgraph.training.trainer import Trainer
 from ktgraph.training.workshop import Workshop

@@ -1,7 +1,7 @@
 """The networks that a piece of work uses, and what training them will cost. It needs no decoded images."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from torch import nn
@@ -91,17 +91,6 @@ class Workshop:
     def backbone_profile(self) -> Profile:
         assert self.backbone
         return profile(self.backbone, (*self.settings.decoded_size, self.channels), "the backbone")
-
-    def pool_size(self, counts: Mapping[str, int]) -> int:
-        most = self.settings.pool_size
-        return counts["unlabelled"] if most is None else min(most, counts["unlabelled"])
-
-    def scored_by_features(self, counts: Mapping[str, int]) -> int:
-        return (counts["val"] + counts["test"]) * (self.model(self.settings.model).reads != "pixels")
-
-    def feature_passes(self, counts: Mapping[str, int]) -> int:
-        training = counts["labelled"] + self.pool_size(counts)
-        return training * self.settings.draws + self.scored_by_features(counts)
 
     def feature_seconds(self, passes: int) -> float:
         rate = work_rate(self.settings.device, self.settings.backbone_precision) * BACKBONE_EFFICIENCY

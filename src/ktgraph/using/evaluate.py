@@ -9,7 +9,7 @@ from ktgraph.analysis.intervals import Validation, gain, interval
 from ktgraph.console import progress
 from ktgraph.data import LabelledImages, labelled_images
 from ktgraph.errors import InputError
-from ktgraph.metrics import accuracy, class_notes, score, tally
+from ktgraph.metrics import accuracy, class_notes, positions, score, tally
 from ktgraph.training.run import Run, RunLike, open_run
 from ktgraph.using.predict import Predictor
 
@@ -17,27 +17,39 @@ BALANCED = "balanced-accuracy"
 
 
 def evaluate(
-    run: RunLike, data: Any, *, against: RunLike | None = None, device: str | None = None
+    run: RunLike,
+    data: Any,
+    *,
+    against: RunLike | None = None,
+    group_by: str | None = None,
+    device: str | None = None,
 ) -> dict[str, Any]:
     """Score on the data's test split, or else its val split, or else all its labelled images.
 
     `against` is an older model, which is compared on the images whose labels neither saw.
     """
     run = open_run(run)
-    images = labelled_images(data, run.decoded_size, run.channels)
+    images = labelled_images(data, run.decoded_size, run.channels, group_by)
     classes = list(dict.fromkeys([*run.classes, *images.classes]))
-    truth = np.array([classes.index(name) for name in images.classes])[images.labels]
+    truth = positions(images.classes, classes)[images.labels]
     predicted, seen = _classify(run, images, classes, device), _seen(run, images)
+
+    def among(kept: NDArray[np.bool_] | slice) -> Validation:
+        return Validation(BALANCED, truth[kept], images.groups[kept].view(np.int64))
 
     notes = class_notes(classes, truth, predicted)
     if unknown := [classes[number] for number in np.unique(truth[truth >= len(run.classes)])]:
         notes.append(
             f"The model does not know {', '.join(map(repr, unknown[:5]))}, so those images count as wrong."
         )
-    result = {"part": images.part, **_scores(truth, predicted), **tally(classes, truth, predicted)}
+    result = {
+        "part": images.part,
+        **_scores(among(slice(None)), predicted),
+        **tally(classes, truth, predicted),
+    }
     result |= {"classes": classes, "seen": int(seen.sum()), "unseen": None}
     if seen.any():
-        result["unseen"] = _scores(truth[~seen], predicted[~seen]) if not seen.all() else None
+        result["unseen"] = _scores(among(~seen), predicted[~seen]) if not seen.all() else None
         notes.append(
             f"The model was trained on the labels of {seen.sum():,} of these images, which flatters it."
         )
@@ -49,7 +61,7 @@ def evaluate(
         if not fair.any():
             raise InputError("--against: one model or the other was trained on every one of these images.")
         result["against"] = _compare(
-            truth[fair], predicted[fair], _classify(other, its_images, classes, device)[fair]
+            among(fair), predicted[fair], _classify(other, its_images, classes, device)[fair]
         )
     return result | {"notes": notes, "skipped": [vars(item) for item in images.skipped]}
 
@@ -65,27 +77,23 @@ def _classify(run: Run, images: LabelledImages, classes: list[str], device: str 
         for start in range(0, len(images.labels), predictor.batch):
             chosen.append(predictor(images.images[start : start + predictor.batch]).argmax(1))
             advance(len(chosen[-1]))
-    return np.array([classes.index(name) for name in run.classes])[np.concatenate(chosen)]
+    return positions(run.classes, classes)[np.concatenate(chosen)]
 
 
 def _seen(run: Run, images: LabelledImages) -> NDArray[np.bool_]:
     return np.isin(images.digests, np.array(run.seen, np.uint64))
 
 
-def _independent(truth: NDArray[np.int64]) -> Validation:
-    return Validation(BALANCED, truth, np.arange(len(truth)))
-
-
-def _scores(truth: NDArray[np.int64], predicted: NDArray[np.int64]) -> dict[str, Any]:
+def _scores(images: Validation, predicted: NDArray[np.int64]) -> dict[str, Any]:
     return {
-        "images": len(truth),
-        "accuracy": accuracy(truth, predicted),
-        "balanced_accuracy": score(BALANCED, truth, predicted),
-        "interval": list(interval(_independent(truth), (truth == predicted)[None])),
+        "images": len(predicted),
+        "accuracy": accuracy(images.truth, predicted),
+        "balanced_accuracy": score(BALANCED, images.truth, predicted),
+        "interval": list(interval(images, (images.truth == predicted)[None])),
     }
 
 
-def _compare(truth: NDArray[np.int64], ours: NDArray[np.int64], theirs: NDArray[np.int64]) -> dict[str, Any]:
+def _compare(images: Validation, ours: NDArray[np.int64], theirs: NDArray[np.int64]) -> dict[str, Any]:
     # Either model may lead, so there are two claims to guard against.
-    lead, noise = gain(_independent(truth), (truth == ours)[None], (truth == theirs)[None], graphs=2)
-    return {"this": _scores(truth, ours), "other": _scores(truth, theirs), "lead": lead, "noise": noise}
+    lead, noise = gain(images, (images.truth == ours)[None], (images.truth == theirs)[None], graphs=2)
+    return {"this": _scores(images, ours), "other": _scores(images, theirs), "lead": lead, "noise": noise}

@@ -73,7 +73,9 @@ def label_next(
 
 def _decoded(run: Run, images: Any) -> Iterator[tuple[str | None, NDArray[np.uint8]]]:
     size, channels = run.decoded_size, run.channels
-    for is_path, alike in itertools.groupby(_each(images), lambda image: isinstance(image, str | Path)):
+    for is_path, alike in itertools.groupby(
+        _each(images, channels), lambda image: isinstance(image, str | Path)
+    ):
         if not is_path:
             yield from ((None, fit_image(image, size, channels)) for image in alike)
             continue
@@ -89,10 +91,10 @@ def _decoded(run: Run, images: Any) -> Iterator[tuple[str | None, NDArray[np.uin
             raise InputError(f"there is no readable image in {', '.join(map(str, paths[:3]))}.")
 
 
-def _each(images: Any) -> Iterable[Any]:
-    """An array with three axes is one image if its last is channels, and otherwise a stack of grey ones."""
+def _each(images: Any, channels: int) -> Iterable[Any]:
+    """An array with three axes is one image if its first or last is channels, or else a stack of grey ones."""
     shape: Sequence[int] = getattr(images, "shape", ())
-    one_array = len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4))
+    one_array = len(shape) == 2 or (len(shape) == 3 and (shape[-1] in (1, 3, 4) or shape[0] == channels))
     return (
         [images]
         if one_array or isinstance(images, str | Path) or not isinstance(images, Iterable)

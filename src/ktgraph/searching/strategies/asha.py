@@ -15,8 +15,9 @@ class Asha(Strategy):
 
     def ask(self, room: Room) -> list[Request]:
         book = self.book
-        first = sum(t.origin == "uniform" and t.round == book.round for t in book.trials.values())
-        requests = (replace(request, draw=None) for request in self.draws(book.steps, first))
+        # No record says how many numbers its repeats have used, so each wave has a stream of its own.
+        first = (len(book.trials) + 1) << 32
+        requests = (replace(r, draw=None, may_be_pruned=True) for r in self.draws(book.steps, first))
         # Each rung costs a graph, on average, half as much again as the first one does.
         expected = (1 + RUNGS * (ETA - 1) / ETA) / ETA**RUNGS
         cheaper = replace(room, cost=lambda graph, steps: expected * room.cost(graph, steps))

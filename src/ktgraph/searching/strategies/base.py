@@ -31,7 +31,7 @@ class Strategy:
 
     @property
     def wave_size(self) -> int:
-        """Large waves make cohorts that share more. Small ones let early scores steer later picks."""
+        """Large waves make cohorts that share more. Small ones give early draws, and scores to steer by."""
         return min(max(SMALLEST_WAVE, len(self.book.tried) // 2), LARGEST_WAVE)
 
     def take(self, requests: Iterable[Request], room: Room, most: int) -> tuple[list[Request], Room]:
@@ -64,7 +64,7 @@ class Strategy:
         seen, repeats = set(), 0
         for number in itertools.count(first):
             yield (request := self.draw(steps, number))
-            repeats = repeats + 1 if self.book.has(request) or request.key in seen else 0
+            repeats = repeats + 1 if (request.key, steps) in self.book.trials or request.key in seen else 0
             seen.add(request.key)
             if repeats >= MOST_REPEATS:
                 break
@@ -72,7 +72,8 @@ class Strategy:
             yield from self.unvisited(steps)
 
     def unvisited(self, steps: int) -> Iterator[Request]:
-        return (replace(r, steps=steps) for r in self._listed if (r.key, steps) not in self.book.trials)
+        trials = ((request, self.book.trials.get((request.key, steps))) for request in self._listed)
+        return (replace(r, steps=steps) for r, trial in trials if trial is None or trial.state == "pruned")
 
     def cover(self, steps: int) -> Iterator[Request]:
         """Every graph once. When all have trials, draws cost nothing, and give the round its EDF."""

@@ -6,7 +6,7 @@ from ktgraph.searching.strategies.base import LARGEST_WAVE, Strategy
 
 class Random(Strategy):
     def ask(self, room: Room) -> list[Request]:
-        return self.take(self.draws(self.book.steps, self.book.draws), room, LARGEST_WAVE)[0]
+        return self.take(self.draws(self.book.steps, self.book.draws), room, self.wave_size)[0]
 
 
 class Exhaustive(Strategy):
