@@ -223,7 +223,7 @@ def small_models(folder, device, careful):
 
     digits, heads = (
         {"source": "digits", "labels": 30},
-        {"model": "linear", "pool_size": 100, "image_size": 64},
+        {"model": "linear", "aux_models": "linear,mlp", "pool_size": 100, "image_size": 64},
     )
     cases = [
         ("`tiny` on the digits", digits, {"model": "tiny"}, space("tiny"), 128, 60),

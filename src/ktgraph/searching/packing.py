@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import torch
 
 from ktgraph.training.hardware import memory_bytes
-from ktgraph.training.plan import Plan, merge
+from ktgraph.training.plan import Plan
 from ktgraph.training.workshop import Workshop
 
 CPU_BYTES = 1.5e9
-MOST_GRAPHS = 64
+MOST_GRAPHS = 256
 
 
 def pack(workshop: Workshop, plans: Sequence[Plan]) -> list[list[int]]:
@@ -32,11 +32,12 @@ def pack(workshop: Workshop, plans: Sequence[Plan]) -> list[list[int]]:
         ]
 
     cohorts: list[list[int]] = []
+    held: dict[str, int] = {}  # the bytes of each node of the last cohort
     for place in sorted(range(len(plans)), key=kinship):
-        if cohorts and len(cohorts[-1]) < MOST_GRAPHS:
-            merged = merge(plans[member] for member in (*cohorts[-1], place))
-            if sum(map(workshop.bytes_of, merged.nodes.values())) <= limit:
-                cohorts[-1].append(place)
-                continue
-        cohorts.append([place])
+        own = {key: workshop.bytes_of(node) for key, node in plans[place].nodes.items()}
+        held |= own
+        if not cohorts or len(cohorts[-1]) == MOST_GRAPHS or sum(held.values()) > limit:
+            cohorts.append([])
+            held = own
+        cohorts[-1].append(place)
     return cohorts
