@@ -3,7 +3,7 @@
     python -m benchmarks.honesty FASHION_MNIST_FOLDER [--only rare,groups,twelve,intervals,shuffled]
 
 Every search takes the path that photos do, with heads on the default backbone. So that it can be repeated
-often, the backbone sees 64 px and the search is short. The data set's test images stand for new ones.
+often, the search is short and, except for rare classes, the backbone sees 64 px. The data set's test images stand for new ones.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from ktgraph.training.defaults import DEFAULT_BACKBONE
 
 FEATURES = {"backbone": DEFAULT_BACKBONE, "image_size": 64, "draws": 4}
 SHORT = {"trials": 20, "steps": 150}
-COAT, SHIRT = 4, 6
+RARE_PAIRS = {"Shirts among coats": (4, 6), "Sandals among sneakers": (7, 5)}
 SEEDS = 6
 
 
@@ -50,37 +50,37 @@ def sampled(folder, seed, labelled, unlabelled):
     }
 
 
-def rare_search(folder, seed, metric):
-    images, labels = arrays(folder, train=1200)["train"]
-    common, rare = (
-        np.random.default_rng(seed).permutation(np.flatnonzero(labels == c)) for c in (COAT, SHIRT)
-    )
-    labelled, pool = np.r_[common[:150], rare[:3]], np.r_[common[150:1150], rare[3:23]]
-    test_images, test_labels = population(folder)["test"]
-    tested = np.isin(test_labels, (COAT, SHIRT))
-    data = {"train": (images[labelled], labels[labelled]), "unlabelled": images[pool]}
+def rare_search(folder, classes, seed, metric):
+    """153 labels and 306 other images, both at 50:1, with the backbone at its default size."""
+    images, labels = arrays(folder, train=450)["train"]
+    common, rare = (np.flatnonzero(labels == c)[:n] for c, n in zip(classes, (450, 27), strict=True))
+    common, rare = np.random.default_rng(seed).permutation(common), np.roll(rare, 9 * seed)
+    labelled, pool = np.r_[common[:150], rare[:3]], np.r_[common[150:], rare[3:9]]
+    test_images, test_labels = arrays(folder, test=100)["test"]
+    tested = np.isin(test_labels, classes)
+    data = {
+        "train": (images[labelled], labels[labelled]),
+        "unlabelled": images[pool],
+        "test": (test_images[tested], test_labels[tested]),
+    }
+    options = {"backbone": DEFAULT_BACKBONE, "draws": 3, "trials": SHORT["trials"]}
     with TemporaryDirectory() as out:
-        study = ktgraph.search(data, out=out, seed=seed, metric=metric, **FEATURES | SHORT)
-        scored = ktgraph.evaluate(study, (test_images[tested], test_labels[tested]))
-    found, total = scored["recall"][str(SHIRT)]
-    return scored["balanced_accuracy"], found / total
+        study = ktgraph.search(data, out=out, seed=seed, metric=metric, **options)
+        found = ktgraph.predict(study, test_images[test_labels == classes[1]])
+        return study.best.result["test_accuracy"], np.mean(
+            [each["label"] == str(classes[1]) for each in found]
+        )
 
 
 def rare(folder, repeats):
     rows = []
     for metric in ("balanced-accuracy", "accuracy"):
-        balanced, found = zip(
-            *side_by_side(rare_search, [(folder, seed, metric) for seed in range(SEEDS)]), strict=True
-        )
-        rows.append(
-            (
-                metric,
-                mean_and_spread(balanced),
-                mean_and_spread(found),
-                " ".join(f"{b:.1%}" for b in balanced),
-            )
-        )
-    table(("50:1, searched for", "Balanced accuracy on new images", "Rare class found", "Each seed"), rows)
+        cases = [(folder, classes, seed, metric) for seed in range(3) for classes in RARE_PAIRS.values()]
+        results = side_by_side(rare_search, cases)
+        for place, name in enumerate(RARE_PAIRS):
+            balanced, found = zip(*results[place :: len(RARE_PAIRS)], strict=True)
+            rows.append((name, metric, mean_and_spread(balanced), mean_and_spread(found)))
+    table(("50:1", "Searched for", "Balanced accuracy on new images", "Rare class found"), sorted(rows))
 
 
 def grouped_search(folder, seed, give_groups):

@@ -15,18 +15,24 @@ class Classifier(nn.Module):
     """Maps `networks.as_input` of decoded images to logits."""
 
     def __init__(
-        self, network: nn.Module, backbone: Backbone | None, standardise: Standardise | None
+        self,
+        network: nn.Module,
+        backbone: Backbone | None,
+        standardise: Standardise | None,
+        offsets: Tensor | None,
     ) -> None:
         super().__init__()
         self.backbone, self.standardise, self.network = backbone, standardise, network
+        self.offsets: Tensor | None
+        self.register_buffer("offsets", offsets)  # see scoring.rare_class_offsets
         self.eval()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.from_features(self.backbone(x)) if self.backbone else self.network(x)
+        return self.after_backbone(self.backbone(x) if self.backbone else x)
 
-    def from_features(self, features: Tensor) -> Tensor:
-        assert self.standardise
-        return self.network(self.standardise(features))
+    def after_backbone(self, x: Tensor) -> Tensor:
+        logits = self.network(self.standardise(x) if self.standardise else x)
+        return logits if self.offsets is None else logits + self.offsets
 
     @classmethod
     def restore(cls, layout: Mapping[str, Any], classes: int, weights: Mapping[str, Tensor]) -> "Classifier":
@@ -36,11 +42,8 @@ class Classifier(nn.Module):
             network = build_network(
                 layout["model"], layout["inputs"], classes, seed=0, inits=[0], cached=False
             )
-        if layout["backbone"]:
-            classifier = cls(
-                network, Backbone(BackboneSpec(**layout["backbone"])), Standardise(layout["inputs"])
-            )
-        else:
-            classifier = cls(network, None, None)
+        backbone = Backbone(BackboneSpec(**layout["backbone"])) if layout["backbone"] else None
+        standardise = Standardise(layout["inputs"]) if backbone else None
+        classifier = cls(network, backbone, standardise, weights.get("offsets"))
         classifier.load_state_dict(weights)
         return classifier.requires_grad_(False)

@@ -53,7 +53,9 @@ class Cohort:
         """Each target's class for each image, as graphs × images; −1 where its output is not finite."""
         places = [self._places[target_key(plan)] for plan in self.plans]
         banks = dict.fromkeys(bank for bank, _ in places)
-        classes = {bank: classify(bank, self.data, rows, self._settings.precision) for bank in banks}
+        classes = {
+            bank: classify(bank, self.data, rows, self._settings, self._settings.precision) for bank in banks
+        }
         return np.stack([classes[bank][place] for bank, place in places])
 
     def target_weights(self, plan: Plan) -> State:

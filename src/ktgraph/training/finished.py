@@ -29,7 +29,7 @@ class FinishedTeacher(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.on_features:
-            return self.classifier.from_features(x)[:, self.order]
+            return self.classifier.after_backbone(x)[:, self.order]
         if x.shape[2:] != self.size:
             x = F.interpolate(x, self.size, mode="bilinear", antialias=True)
         if x.shape[1] > self.channels:

@@ -16,7 +16,7 @@ from ktgraph.training.cohort import Cohort
 from ktgraph.training.hardware import keep_freed_memory, memory_bytes, to_device
 from ktgraph.training.networks import placed
 from ktgraph.training.plan import POOL_SOURCE, Plan, PlannedNode, merge
-from ktgraph.training.scoring import classify
+from ktgraph.training.scoring import classify, rare_class_offsets
 from ktgraph.training.views import FoldData
 from ktgraph.training.workshop import Workshop
 
@@ -60,13 +60,14 @@ class Trainer:
         self, weights: Mapping[str, Tensor], fold: int, rows: NDArray[np.int64], precision: str
     ) -> NDArray[np.int64]:
         """The classes that a target with these weights gives."""
-        return classify(self._target(weights), self.data[fold], rows, precision)[0]
+        return classify(self._target(weights), self.data[fold], rows, self.settings, precision)[0]
 
     def classifier(self, weights: Mapping[str, Tensor], fold: int) -> Classifier:
         bank = self._target(weights)
+        offsets = rare_class_offsets(bank, self.data[fold], self.settings)
         if bank.model.reads == "pixels":
-            return Classifier(bank.module, None, None)
-        return Classifier(bank.module, self.workshop.backbone, self.data[fold].standardise)
+            return Classifier(bank.module, None, None, offsets)
+        return Classifier(bank.module, self.workshop.backbone, self.data[fold].standardise, offsets)
 
     def _target(self, weights: Mapping[str, Tensor]) -> Bank:
         bank = self._bank(
