@@ -128,3 +128,15 @@ def test_an_unknown_timm_name_is_refused_with_near_ones(data, tmp_path):
     message = refusal("train", "supervised", data=data, out=tmp_path / "out", model="timm:resnet19")
     assert "'resnet19'" in message
     assert "resnet" in message.replace("resnet19", "")
+
+
+def test_a_depthwise_network_trains_in_fp32_on_a_cpu_that_has_bf16(tmp_path, monkeypatch):
+    monkeypatch.setattr("ktgraph.training.workshop.has_fast_bf16", lambda device: True)
+    options = samples.QUICK | {"precision": "auto", "steps": 1, "image_size": 32}
+    precisions = [
+        ktgraph.train(
+            "supervised", samples.splits(), out=tmp_path / name, **options | {"model": f"timm:{name}:scratch"}
+        ).manifest["settings"]["precision"]
+        for name in ("test_efficientnet", "test_resnet")
+    ]
+    assert precisions == ["fp32", "bf16"]

@@ -1,5 +1,6 @@
 """The commands that show things: data, show, space, trials and cache."""
 
+import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -80,7 +81,7 @@ def show(
     if as_json:
         print_json(shown)
     else:
-        comments = (line for sentence in shown["description"] for line in sentence.splitlines())
+        comments = (line for sentence in shown["description"] for line in textwrap.wrap(sentence, 100))
         print("".join(f"# {line}\n" for line in comments) + to_yaml(graph), end="")
 
 

@@ -23,6 +23,7 @@ class Profile:
     parameters: int
     layers: int
     outputs: int
+    has_depthwise: bool
 
     @property
     def work(self) -> float:
@@ -51,9 +52,10 @@ def profile(network: nn.Module, shape: tuple[int, ...], name: str) -> Profile:
             hook.remove()
     if not (isinstance(output, Tensor) and output.ndim == 2):
         raise InputError(f"{name} must return one tensor of images × classes.")
+    depthwise = any(isinstance(m, nn.Conv2d) and 1 < m.groups == m.in_channels for m in network.modules())
     parameters = sum(parameter.numel() for parameter in network.parameters())
     multiply_adds, activations = map(sum, zip(*layers or [(parameters, 0)], strict=True))
-    return Profile(multiply_adds, activations, parameters, len(layers), output.shape[1])
+    return Profile(multiply_adds, activations, parameters, len(layers), output.shape[1], depthwise)
 
 
 def work_rate(device: str, precision: str) -> float:

@@ -44,9 +44,13 @@ class Workshop:
             self.profile(name.removeprefix(RUN_PREFIX))
 
     def fastest_precision(self, names: Iterable[str]) -> str:
-        work = max(self.profile(name.removeprefix(RUN_PREFIX)).work for name in names if name != EMA)
-        small = self.settings.device == "cpu" and work < BF16_WORK
-        return "bf16" if has_fast_bf16(self.settings.device) and not small else "fp32"
+        profiles = [self.profile(name.removeprefix(RUN_PREFIX)) for name in names if name != EMA]
+        # On a CPU, the backward pass of a depthwise convolution is several times slower in bf16.
+        slower = max(each.work for each in profiles) < BF16_WORK or any(
+            each.has_depthwise for each in profiles
+        )
+        fast = has_fast_bf16(self.settings.device) and not (slower and self.settings.device == "cpu")
+        return "bf16" if fast else "fp32"
 
     def add_teacher(self, folder: str) -> None:
         self.finished[folder] = Run(folder)
