@@ -14,7 +14,7 @@ from benchmarks.common import arrays, describe_machine, mean_and_spread, side_by
 from ktgraph.training.defaults import DEFAULT_BACKBONE
 
 MODEL = "timm:mobilenetv3_large_100"
-CLASSES, STEPS = 20, 400
+CLASSES, STEPS = 20, 300
 
 
 def run(folder, method, seed, options):
@@ -42,7 +42,7 @@ if __name__ == "__main__":
     folder = sys.argv[1]
     grid = [
         {"lr": lr, "steps": steps}
-        for lr, steps in itertools.product((0.005, 0.02, 0.06), (STEPS // 2, 2 * STEPS))
+        for lr, steps in itertools.product((0.003, 0.01, 0.03), (150, 450))
     ]
     tried = [val for val, _ in side_by_side(run, [(folder, "supervised", 9, options) for options in grid])]
     table(

@@ -17,7 +17,7 @@ TIMM_PREFIX = "timm:"
 SCRATCH_SUFFIX = ":scratch"
 SCRATCH_LR = 0.1
 HEAD_LR = 0.05
-FINE_TUNING_LR = 0.02
+FINE_TUNING_LR = 0.01
 Reads = Literal["pixels", "features", "raw features"]  # a finished head standardises features in its own way
 
 
