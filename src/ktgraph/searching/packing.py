@@ -10,6 +10,7 @@ from ktgraph.training.plan import Plan
 from ktgraph.training.workshop import Workshop
 
 CPU_BYTES = 1.5e9
+CPU_BYTES_OF_SMALL_MODELS = 0.2e9  # by then Python's share is spread thin, and more would only hold memory
 MOST_GRAPHS = 256
 
 
@@ -17,6 +18,10 @@ def pack(workshop: Workshop, plans: Sequence[Plan]) -> list[list[int]]:
     """The positions of each cohort's plans."""
     device = torch.device(workshop.settings.device)
     limit = min(CPU_BYTES, memory_bytes(device) / 6) if device.type == "cpu" else memory_bytes(device) / 3
+    if device.type == "cpu" and all(
+        workshop.model(n.model).stacks for plan in plans for n in plan.nodes.values()
+    ):
+        limit = min(limit, CPU_BYTES_OF_SMALL_MODELS)
     users = Counter(key for plan in plans for key in plan.nodes)
 
     def kinship(place: int) -> tuple:
