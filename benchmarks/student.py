@@ -40,10 +40,7 @@ def run(folder, method, seed, options):
 if __name__ == "__main__":
     describe_machine()
     folder = sys.argv[1]
-    grid = [
-        {"lr": lr, "steps": steps}
-        for lr, steps in itertools.product((0.003, 0.01, 0.03), (150, 450))
-    ]
+    grid = [{"lr": lr, "steps": steps} for lr, steps in itertools.product((0.003, 0.01, 0.03), (150, 450))]
     tried = [val for val, _ in side_by_side(run, [(folder, "supervised", 9, options) for options in grid])]
     table(
         ("Baseline's settings", "Validation accuracy"),

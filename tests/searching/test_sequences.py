@@ -6,7 +6,7 @@ import samples
 from commands import answer, refusal, run
 
 import ktgraph
-from ktgraph.searching import finals
+from ktgraph.searching import finals, planning
 from ktgraph.searching.strategies import base
 from ktgraph.training.cohort import Cohort
 
@@ -124,3 +124,17 @@ def test_decoding_large_photos_counts_against_the_budget(tmp_path, monkeypatch, 
     monkeypatch.setattr("ktgraph.training.pool.DECODED_PER_SECOND", 0.01)
     photos = samples.write_photos(tmp_path / "photos", 30)
     assert "would do" in refusal("search", data=photos, out=tmp_path / "out", budget="5m", **samples.SEARCH)
+
+
+def test_a_small_budget_shortens_the_runs_and_still_searches(tmp_path, monkeypatch):
+    monkeypatch.setattr(planning, "slowness", lambda workshop: 1.0)
+    monkeypatch.setattr("ktgraph.training.workshop.work_rate", lambda *_: 6e11)
+    data, space = ktgraph.load_data("digits", labels=30), ktgraph.load_space("semi-supervised")
+    small, large = (
+        planning.plan_search(
+            data, {"device": "cpu"}, space, budget=budget, trials=None, finals=None, unlimited=False, spent=0
+        )
+        for budget in (15, 300)
+    )
+    assert (small.workshop.settings.steps, large.workshop.settings.steps) == (300, 800)
+    assert small.format.seeds < large.format.seeds

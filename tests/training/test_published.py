@@ -142,7 +142,9 @@ def test_a_depthwise_network_trains_in_fp32_on_a_cpu_that_has_bf16(tmp_path, mon
     assert precisions == ["fp32", "bf16"]
 
 
-def test_a_published_network_starts_undecided_so_that_its_first_gradients_are_small(hub, backbone, data, tmp_path):
+def test_a_published_network_starts_undecided_so_that_its_first_gradients_are_small(
+    hub, backbone, data, tmp_path
+):
     hub.append(backbone / "model.safetensors")
     options = samples.QUICK | {"model": "timm:test_resnet", "lr": 1e-9, "steps": 1, "image_size": 32}
     ktgraph.train("supervised", data, out=tmp_path / "run", **options)

@@ -71,6 +71,7 @@ class _Size:
     fixed: float
     each_step: float
     ideal_steps: int
+    is_reduced: bool  # it searches, but with less than the full effort
 
     def steps_in(self, seconds: float) -> float:
         return (seconds - self.fixed) / self.each_step
@@ -115,11 +116,12 @@ def plan_search(
         )
     # Where the user set no budget, ours gives way before the runs become too short to learn anything.
     floor = fewest if budget else FEWEST_STEPS_BY_DEFAULT
-    steps = given.get("steps", rounded(min(size.ideal_steps, max(size.steps_in(seconds), floor))))
+    ceiling = _decent(size, given) if size.is_reduced else size.ideal_steps  # spare time goes to more graphs
+    steps = given.get("steps", rounded(min(ceiling, max(size.steps_in(seconds), floor))))
     workshop.settings = replace(size.settings, steps=steps)
     if not (budget or unlimited):
         budget = max(DEFAULT_BUDGET, 60 * math.ceil((start + preparing + size.seconds(steps)) / 60))
-    if steps < _decent(size, given):
+    if steps < rounded(_decent(size, given)) and "steps" not in given:
         longer = duration(1.1 * (start + preparing + size.seconds(math.ceil(_decent(size, given)))))
         say(
             f"Runs of {steps:,} steps are short for {size.settings.model}, so expect low scores. "
@@ -217,4 +219,5 @@ def _size(
         )
 
     fixed = seconds(0)
-    return _Size(settings, space, format, fixed, (seconds(1000) - fixed) / 1000, full_length(workshop, data))
+    each_step, is_reduced = (seconds(1000) - fixed) / 1000, bool(runs) and effort != EFFORTS[0]
+    return _Size(settings, space, format, fixed, each_step, full_length(workshop, data), is_reduced)
