@@ -3,7 +3,8 @@
     python -m benchmarks.honesty FASHION_MNIST_FOLDER [--only rare,groups,twelve,intervals,shuffled]
 
 Every search takes the path that photos do, with heads on the default backbone. So that it can be repeated
-often, the search is short and, except for rare classes, the backbone sees 64 px. The data set's test images stand for new ones.
+often, the search is short and, except for rare classes, the backbone sees 64 px.
+The data set's test images stand for new ones.
 """
 
 import argparse
