@@ -100,11 +100,12 @@ class TimmNetwork(nn.Module):
         weights = _download(name, config, advice) if published and not _restoring.get() else None
         self.size = tuple(config["input_size"][1:]) if config.get("fixed_input_size") else None
         self.normalise = Normalise(config.get("mean", [0.5] * 3), config.get("std", [0.25] * 3))
-        self.network: Any = _create(name, weights, num_classes=classes)
+        network: Any = _create(name, weights, num_classes=classes)
+        self.network = network
         if (
             published
         ):  # a new classifier's random outputs would send large, damaging gradients through the rest
-            for parameter in getattr(self.network.get_classifier(), "parameters", tuple)():
+            for parameter in getattr(network.get_classifier(), "parameters", tuple)():
                 parameter.data /= 100
 
     def forward(self, x: Tensor) -> Tensor:
