@@ -10,6 +10,8 @@ from commands import answer
 from PIL import Image
 
 import ktgraph
+from ktgraph.data import fit_image
+from ktgraph.using.export import OPSET, RESIZED, _take_any_size
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -47,3 +49,15 @@ def test_from_a_moved_folder(kind, backbone, large_photo, tmp_path, empty_cache)
         pixels = np.stack([Image.open(each["path"]).convert("RGB") for each in batch])
         expected = [[each["probabilities"][name] for name in samples.CLASSES] for each in batch]
         np.testing.assert_allclose(session.run(None, {"image": pixels})[0], expected, atol=tolerance)
+
+
+def test_the_exported_resize_rounds_as_decoding_does():
+    from onnx import TensorProto, helper
+
+    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in (RESIZED, "out")]
+    graph = helper.make_graph([helper.make_node("Identity", [RESIZED], ["out"])], "resize", *ends)
+    _take_any_size(graph, (19, 23))
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
+    image = np.random.default_rng(0).integers(0, 256, (101, 67, 3), np.uint8)
+    (resized,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"image": image[None]})
+    assert np.mean(resized[0] == fit_image(image, (19, 23), 3)) > 0.99

@@ -73,17 +73,28 @@ def export(run: RunLike, out: str | Path) -> dict[str, Any]:
 
 
 def _take_any_size(graph: Any, size: tuple[int, int]) -> None:
-    """Put in front of the graph the same antialiased, whole-frame resize that decoding does."""
+    """Put in front of the graph the same antialiased, whole-frame resize that decoding does.
+
+    Like Pillow it goes across and then down, rounding after each: a backbone notices one level of grey.
+    """
     from onnx import TensorProto, helper, numpy_helper
 
-    resize: dict[str, Any] = {"mode": "linear", "antialias": 1, "exclude_outside": 1, "axes": [2, 3]}
+    resize: dict[str, Any] = {"mode": "linear", "antialias": 1, "exclude_outside": 1}
+    constants = {"image_half": np.array(0.5, np.float32)}
     nodes = [
         helper.make_node("Transpose", ["image"], ["image_planes"], perm=[0, 3, 1, 2]),
         helper.make_node("Cast", ["image_planes"], ["image_values"], to=TensorProto.FLOAT),
-        helper.make_node("Resize", ["image_values", "", "", "image_size"], ["resized_planes"], **resize),
-        helper.make_node("Transpose", ["resized_planes"], [RESIZED], perm=[0, 2, 3, 1]),
     ]
+    for axis, side in ((3, size[1]), (2, size[0])):
+        name, before = f"image_axis{axis}", nodes[-1].output[0]
+        constants[f"{name}_size"] = np.array([side], np.int64)
+        nodes += [
+            helper.make_node("Resize", [before, "", "", f"{name}_size"], [name], axes=[axis], **resize),
+            helper.make_node("Add", [name, "image_half"], [f"{name}_raised"]),
+            helper.make_node("Floor", [f"{name}_raised"], [f"{name}_rounded"]),
+        ]
+    nodes.append(helper.make_node("Transpose", nodes[-1].output, [RESIZED], perm=[0, 2, 3, 1]))
     for position, node in enumerate(nodes):
         graph.node.insert(position, node)
-    graph.initializer.append(numpy_helper.from_array(np.array(size, np.int64), "image_size"))
+    graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in constants.items())
     graph.input[0].CopyFrom(helper.make_tensor_value_info("image", TensorProto.UINT8, ["N", "H", "W", 3]))
