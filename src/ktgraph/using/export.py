@@ -80,16 +80,19 @@ def _take_any_size(graph: Any, size: tuple[int, int]) -> None:
     from onnx import TensorProto, helper, numpy_helper
 
     resize: dict[str, Any] = {"mode": "linear", "antialias": 1, "exclude_outside": 1}
-    constants = {"image_half": np.array(0.5, np.float32)}
+    constants: dict[str, Any] = {"image_half": np.array(0.5, np.float32)}
     nodes = [
         helper.make_node("Transpose", ["image"], ["image_planes"], perm=[0, 3, 1, 2]),
         helper.make_node("Cast", ["image_planes"], ["image_values"], to=TensorProto.FLOAT),
     ]
     for axis, side in ((3, size[1]), (2, size[0])):
         name, before = f"image_axis{axis}", nodes[-1].output[0]
-        constants[f"{name}_size"] = np.array([side], np.int64)
+        constants |= {f"{name}_mask": np.arange(4) == axis, f"{name}_side": np.full(4, side, np.int64)}
         nodes += [
-            helper.make_node("Resize", [before, "", "", f"{name}_size"], [name], axes=[axis], **resize),
+            # All four sizes are given, as ONNX Runtime's optimiser can mishandle Resize's `axes`.
+            helper.make_node("Shape", [before], [f"{name}_shape"]),
+            helper.make_node("Where", [f"{name}_mask", f"{name}_side", f"{name}_shape"], [f"{name}_size"]),
+            helper.make_node("Resize", [before, "", "", f"{name}_size"], [name], **resize),
             helper.make_node("Add", [name, "image_half"], [f"{name}_raised"]),
             helper.make_node("Floor", [f"{name}_raised"], [f"{name}_rounded"]),
         ]
