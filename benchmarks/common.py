@@ -6,7 +6,6 @@ import platform
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -37,11 +36,6 @@ def train_all(trainer, graphs, steps, seed=0):
             job = Job([graphs[place] for place in members], checkpoints, seed, steps, steps, [0])
             outcomes |= dict(zip(members, run_job(trainer, job, Clock(1e9)), strict=True))
     return [outcomes[place] for place in range(len(graphs))]
-
-
-def with_settings(trainer, **changes):
-    trainer.settings = trainer.workshop.settings = replace(trainer.settings, **changes)
-    return trainer
 
 
 def timed(work):

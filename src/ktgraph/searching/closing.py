@@ -169,9 +169,9 @@ def _notes_on_finals(trials: list[Trial], seeds_wanted: int) -> list[str]:
     if trials[0].origin != "final":
         why = "The budget ran out before the finals" if seeds_wanted else "There were no finals"
         return [f"{why}, so these scores also chose the winner and are likely too high."]
-    notes = [f"The budget held {len(trials)} of the finals' {seeds_wanted} seeds."] * (
-        len(trials) < seeds_wanted
-    )
-    return notes + ["With one seed, the intervals cover the choice of validation images only."] * (
-        len(trials) == 1
-    )
+    notes = []
+    if len(trials) < seeds_wanted:
+        notes.append(f"The budget held {len(trials)} of the finals' {seeds_wanted} seeds.")
+    if len(trials) == 1:
+        notes.append("With one seed, the intervals cover the choice of validation images only.")
+    return notes

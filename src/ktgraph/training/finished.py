@@ -11,10 +11,9 @@ from ktgraph.data import Splits
 from ktgraph.errors import InputError
 from ktgraph.metrics import positions
 from ktgraph.models import Model
+from ktgraph.training.operations import luminance
 from ktgraph.training.published import BackboneSpec
 from ktgraph.training.run import Run
-
-LUMINANCE = (0.299, 0.587, 0.114)
 
 
 class FinishedTeacher(nn.Module):
@@ -25,7 +24,6 @@ class FinishedTeacher(nn.Module):
         self.classifier, self.on_features = run.classifier, on_features
         self.size, self.channels = run.decoded_size, run.channels
         self.order = nn.Buffer(torch.from_numpy(positions(classes, run.classes)))
-        self.luminance = nn.Buffer(torch.tensor(LUMINANCE).view(3, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         if self.on_features:
@@ -33,7 +31,7 @@ class FinishedTeacher(nn.Module):
         if x.shape[2:] != self.size:
             x = F.interpolate(x, self.size, mode="bilinear", antialias=True)
         if x.shape[1] > self.channels:
-            x = (x * self.luminance).sum(1, keepdim=True)
+            x = luminance(x.movedim(1, -1)).movedim(-1, 1)
         return self.classifier(x.expand(-1, self.channels, -1, -1))[:, self.order]
 
 

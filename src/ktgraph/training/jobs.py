@@ -67,6 +67,7 @@ class _Stretch:
     def __init__(self, trainer: Trainer, job: Job, start: int, clock: Clock) -> None:
         self._trainer, self._job, self._start, self._clock = trainer, job, start, clock
         self._plans = [plan_of(graph) for graph in job.graphs]
+        merged = merge(self._plans)
         self._cohorts = [
             trainer.cohort(
                 self._plans,
@@ -74,7 +75,7 @@ class _Stretch:
                 job.seed,
                 job.steps,
                 job.points,
-                pretrained_weights(trainer, merge(self._plans), fold, job.seed, clock),
+                pretrained_weights(trainer, merged, fold, job.seed, clock),
             )
             for fold in job.folds
         ]

@@ -28,7 +28,8 @@ def _blend(base: Tensor, x: Tensor, strength: Tensor) -> Tensor:
     return to_bytes((x - base).mul_(_each(1 + signed(strength, 0.9))).add_(base))
 
 
-def _luminance(x: Tensor) -> Tensor:
+def luminance(x: Tensor) -> Tensor:
+    """For images with their channels last."""
     if x.shape[-1] == 1:
         return x.float()
     red, green, blue = x.float().split(1, -1)
@@ -68,11 +69,11 @@ def brightness(x: Tensor, strength: Tensor) -> Tensor:
 
 
 def colour(x: Tensor, strength: Tensor) -> Tensor:
-    return _blend(_luminance(x), x, strength)
+    return _blend(luminance(x), x, strength)
 
 
 def contrast(x: Tensor, strength: Tensor) -> Tensor:
-    return _blend(_luminance(x).mean((1, 2, 3), keepdim=True), x, strength)
+    return _blend(luminance(x).mean((1, 2, 3), keepdim=True), x, strength)
 
 
 def sharpness(x: Tensor, strength: Tensor) -> Tensor:

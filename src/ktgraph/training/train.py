@@ -9,7 +9,7 @@ from ktgraph.canonical import canonical_with_names, key_of_canonical
 from ktgraph.console import progress, say
 from ktgraph.data import Dataset
 from ktgraph.errors import InputError
-from ktgraph.folders import earlier_manifest, locked, write_manifest
+from ktgraph.folders import earlier_manifest, locked, manifest_path, write_manifest
 from ktgraph.graph import RUN_PREFIX, Graph
 from ktgraph.methods import GraphLike, load_graph
 from ktgraph.metrics import accuracy
@@ -24,7 +24,7 @@ from ktgraph.training.jobs import Job, Outcome, run_job
 from ktgraph.training.objective import check_parts
 from ktgraph.training.plan import plan_of
 from ktgraph.training.pool import fit_pool
-from ktgraph.training.run import Run
+from ktgraph.training.run import SPLITS, Run
 from ktgraph.training.trainer import Trainer
 from ktgraph.training.workshop import Workshop
 
@@ -155,9 +155,9 @@ def _fit(
     with progress("Training", settings.steps) as advance:
         (outcome,) = run_job(trainer, job, clock, watch)
     if outcome.diverged:
-        for path in folder.glob("[!.]*"):  # nothing here can be resumed, and it would block the next attempt
-            if path.name in (CHECKPOINT, "run.json", "splits.json"):
-                path.unlink()
+        # Nothing here can be resumed, and it would block the next attempt.
+        for path in (folder / CHECKPOINT, folder / SPLITS, manifest_path(folder, "run")):
+            path.unlink(missing_ok=True)
         raise InputError(
             f"training diverged at --lr {settings.lr:g}. Try a lower --lr, or lower edge weights."
         )

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from ktgraph.errors import InputError
 from ktgraph.storage import replacing
-from ktgraph.training.finished import LUMINANCE
 from ktgraph.training.networks import as_input
+from ktgraph.training.operations import luminance
 from ktgraph.training.run import RunLike, open_run
 
 OPSET = 18  # the first whose Resize can antialias
@@ -29,7 +29,7 @@ class _Probabilities(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         if self.channels == 1:
-            pixels = (pixels * torch.tensor(LUMINANCE)).sum(-1, keepdim=True)
+            pixels = luminance(pixels)
         return self.classifier(as_input(pixels.round())).softmax(-1)
 
 
