@@ -138,3 +138,7 @@ def test_a_small_budget_shortens_the_runs_and_still_searches(tmp_path, monkeypat
     )
     assert (small.workshop.settings.steps, large.workshop.settings.steps) == (300, 800)
     assert small.format.seeds < large.format.seeds
+
+
+def test_the_budget_is_announced_as_it_was_given(study):
+    assert "budget 2m30s," in run("search", out=study, budget="150s", trials=12).err

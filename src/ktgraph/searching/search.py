@@ -12,7 +12,7 @@ from ktgraph.folders import earlier_manifest, locked, write_manifest
 from ktgraph.records import Records, Round
 from ktgraph.searching.opening import SearchOptions, new_study, reopen_study
 from ktgraph.searching.rounds import run_rounds
-from ktgraph.settings import Options, checked, duration, seconds
+from ktgraph.settings import Options, checked, elapsed, seconds
 from ktgraph.space import Keep, Space
 from ktgraph.spaces import SpaceLike
 from ktgraph.study import RECORDS, Study
@@ -97,7 +97,7 @@ def _current_round(records: Records, stored: dict[str, Any], asked: SearchOption
 
 def _announce(round: Round, stored: dict[str, Any]) -> None:
     space = round.space
-    limits = [f"budget {duration(round.budget)}"] if round.budget else []
+    limits = [f"budget {elapsed(round.budget)}"] if round.budget else []
     limits += [f"{round.trials:,} graphs"] if round.trials else []
     models = f" ({', '.join(space.models)})" if space.models else ""
     say(
