@@ -65,6 +65,9 @@ TRAINING = {
     "pool_ratio": _option(int, "Pool images to each labelled one.", "N"),
     "lr": _option(float, "The target's learning rate.", "X"),
     "weight_decay": _option(float, "SGD's weight decay.", "X"),
+    "ema": _option(
+        bool, "Score and deliver a moving average of the target's weights.", None, "--ema/--no-ema"
+    ),
     **SEED,
     **DEVICE,
     "precision": _option(str, "Default: bf16 where it is faster.", "auto|fp32|bf16"),
@@ -75,14 +78,19 @@ NODES = {"nodes": _option(int, "Networks in a graph, the target included.", "N")
 LIMITS = {
     "budget": _option(str, "Wall-clock time for the current round: 90s, 30m, 8h.", "TIME"),
     "trials": _option(int, "Distinct graphs in the current round, known methods included.", "N"),
-    "strategy": _option(str, "How graphs are chosen.", "auto|random|asha|exhaustive"),
+    "strategy": _option(str, "How graphs are chosen.", "auto|random|asha|tpe|exhaustive"),
     "finals": _option(int, "Fresh seeds for each finalist; 0 skips the finals.", "N"),
 }
+WORKERS = {
+    "workers": _option(int, "Processes that train on this machine. Default: what is fastest.", "N"),
+    "ray": _option(str, "Train on this Ray cluster; `auto` finds one on this machine.", "ADDRESS"),
+}
 SEARCH = {
-    "space": _option(str, "semi-supervised, collaborative, dcl or a space file.", "NAME|FILE"),
+    "space": _option(str, "A space file, or a name that `ktgraph space` lists.", "NAME|FILE"),
     **NODES,
     "keep": _option(list[str], "Keep only these values of a choice. Repeatable.", "CHOICE=V1,V2"),
     **LIMITS,
+    **WORKERS,
     "rounds": _option(int, "Narrow the space unattended, for up to this many rounds.", "N"),
 }
 
