@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,16 +24,16 @@ from ktgraph.training.networks import as_input
 from ktgraph.training.operations import OPERATIONS
 from ktgraph.training.plan import TENSORS, merge, plan_of
 from ktgraph.training.schedule import schedule
-from ktgraph.training.views import Views
+from ktgraph.training.views import NUMBERS, Views
 
 NEVER = 1e9
 
 
 class Engine:
-    def __init__(self, data=None, **options):
+    def __init__(self, data=None, cross_validate=False, **options):
         dataset = ktgraph.load_data(data or samples.splits())
         workshop = resolve(checked(samples.QUICK | options), dataset)
-        self.settings = workshop.settings
+        self.settings = workshop.settings = replace(workshop.settings, cross_validate=cross_validate)
         self.trainer = preparing.open_trainer(
             workshop, preparing.split(dataset, workshop, None), Clock(NEVER)
         )
@@ -40,13 +41,25 @@ class Engine:
     def _forms(self, graphs):
         return [canonical(ktgraph.load_graph(graph).with_model(self.settings.model)) for graph in graphs]
 
-    def train(self, *graphs):
+    def train(self, *graphs, folds=(0,)):
         """Each graph's outcome, with its target's `weights`, after training them as one cohort."""
         seed, steps = self.settings.seed, self.settings.steps
         with tempfile.TemporaryDirectory() as folder:
             checkpoints = [Path(folder, str(place)) for place in range(len(graphs))]
-            job = Job(self._forms(graphs), checkpoints, seed, steps, steps, [0])
+            job = Job(self._forms(graphs), checkpoints, seed, steps, steps, folds)
             return run_job(self.trainer, job, Clock(NEVER))
+
+    def train_apart_from(self, step, *graphs, folds=(0,)):
+        """The same, but from `step` on each graph resumes alone."""
+        seed, steps, forms = self.settings.seed, self.settings.steps, self._forms(graphs)
+        with tempfile.TemporaryDirectory() as folder:
+            checkpoints = [Path(folder, str(place)) for place in range(len(graphs))]
+            run_job(self.trainer, Job(forms, checkpoints, seed, steps, step, folds), Clock(NEVER))
+            jobs = (
+                Job([form], [path], seed, steps, steps, folds)
+                for form, path in zip(forms, checkpoints, strict=True)
+            )
+            return [run_job(self.trainer, job, Clock(NEVER))[0] for job in jobs]
 
     def stepper(self, *graphs):
         """A function that takes one step, for graphs without pretrained nodes."""
@@ -59,13 +72,14 @@ class Engine:
         return self.trainer.workshop.build(self.settings.model, self.settings.seed, [init]).train()
 
     def batches(self, tensors=TENSORS, first=0):
-        """Each step's inputs by name, with its `labels`."""
+        """Each step's inputs by name, with its `labels` and the numbers of the pool's `images`."""
         reads, steps = self.trainer.workshop.model(self.settings.model).reads, self.settings.steps
-        needs = [(name, reads) for name in tensors]
+        needs = [(name, reads) for name in tensors] + [("weak", NUMBERS)]
         views = Views(self.trainer.data[0], self.settings, self.settings.seed, needs)
         for step in range(first, steps):
             inputs, labels = views.at(step, steps)
-            yield {name: as_input(x).contiguous() for (name, _), x in inputs.items()} | {"labels": labels}
+            known = {"labels": labels, "images": inputs.pop(("weak", NUMBERS))}
+            yield {name: as_input(x).contiguous() for (name, _), x in inputs.items()} | known
 
     def learning_rates(self):
         return (self.settings.lr * schedule(self.settings.steps)[:, 1]).tolist()

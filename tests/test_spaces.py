@@ -5,8 +5,8 @@ import random
 import pytest
 from commands import answer
 
-from ktgraph import load_graph, load_space
-from ktgraph.canonical import canonical
+from ktgraph import known_methods, load_graph, load_space
+from ktgraph.canonical import canonical, require_trainable
 
 NARROWINGS = ["aux.model=wrn28_2", "label-to-aux.gate=through", "aux-to-target.gate=through,positive_linear"]
 
@@ -61,6 +61,35 @@ def test_the_first_papers_space_holds_the_known_methods(method):
     space = load_space("semi-supervised", aux_models=["tiny", "ema"])
     form = canonical(load_graph(method).with_model("tiny"))
     assert space.graph(space.combination(form), "tiny") == form
+
+
+@pytest.mark.parametrize("nodes", [2, 4])
+@pytest.mark.parametrize("method", known_methods())
+def test_the_extended_space_holds_every_known_method(method, nodes):
+    space = load_space("extended", nodes=nodes, aux_models=["tiny", "ema"])
+    form = canonical(load_graph(method).with_model("tiny"))
+    assert space.graph(space.combination(form), "tiny") == form
+
+
+def test_every_draw_of_the_extended_space_is_valid_and_is_found_again():
+    space, generator = load_space("extended", nodes=4, aux_models=["tiny", "ema"]), random.Random(0)
+    draws = (space.draw(generator) for _ in range(240))
+    # Twin EMA nodes merge, into a graph that no single node's choices give.
+    forms = [form for d in draws if list(d.values()).count("ema") < 2 and (form := space.graph(d, "tiny"))]
+    for form in forms:
+        require_trainable(load_graph(form))
+        assert space.graph(space.combination(form), "tiny") == form
+    assert {node.ema_of for form in forms for node in form.nodes} > {None, "target"}
+    edges = [edge for form in forms for edge in form.edges]
+    assert {edge.weight for edge in edges if edge.loss == "mse"} == {10, 30, 100}
+    assert {edge.weight for edge in edges if edge.loss == "kl"} == {0.3, 1, 3}
+
+
+def test_settings_without_effect_are_not_counted_and_numbers_match_in_any_spelling():
+    keep = ["label-to-node.gate=through", "node-to-node.view=strong", "node-to-node.loss=pseudo,mse"]
+    space = load_space("extended", nodes=1, keep=[*keep, "node-to-node.threshold=.95,0.80"])
+    # Two losses at three weights each; five gates, and two that have two thresholds. Or no edge.
+    assert space.distinct == 2 * 3 * (5 + 2 * 2) + 1
 
 
 def test_a_space_file_sets_values_and_adds_numeric_choices(tmp_path):

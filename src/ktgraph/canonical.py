@@ -55,6 +55,11 @@ def labels_reach_target(form: Graph) -> bool:
     )
 
 
+def is_trainable(form: Graph) -> bool:
+    follow_trained = all(form.kind(node.ema_of) == "trained" for node in form.nodes if node.ema_of)
+    return follow_trained and labels_reach_target(form)
+
+
 def require_trainable(graph: Graph) -> None:
     form, names = canonical_with_names(graph)
     if not labels_reach_target(form):
@@ -106,7 +111,7 @@ def normalised(edge: Edge) -> Edge:
     return Edge(
         edge.source,
         edge.receiver,
-        edge.loss,
+        "kl" if (edge.loss, edge.temperature) == ("sharpened", 1) else edge.loss,
         gate,
         "" if from_label else edge.view,
         float(edge.weight),

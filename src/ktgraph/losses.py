@@ -18,6 +18,11 @@ def kl(source: Tensor, receiver: Tensor, temperature: float) -> Tensor:
     return (source.exp() * (source - receiver)).sum(-1) * temperature**2
 
 
+def sharpened(source: Tensor, receiver: Tensor, temperature: float) -> Tensor:
+    """The temperature changes the source alone."""
+    return kl((source / temperature).log_softmax(-1), receiver, 1)
+
+
 def pseudo(source: Tensor, receiver: Tensor, temperature: float) -> Tensor:
     # On a CPU, `max` finds the position many times faster than `argmax` does.
     return -receiver.gather(-1, source.max(-1, keepdim=True).indices).squeeze(-1)
@@ -28,5 +33,5 @@ def mse(source: Tensor, receiver: Tensor, temperature: float) -> Tensor:
 
 
 Loss = Callable[["Tensor", "Tensor", float], "Tensor"]
-LOSSES: dict[str, Loss] = {loss.__name__: loss for loss in (kl, pseudo, mse)}
+LOSSES: dict[str, Loss] = {loss.__name__: loss for loss in (kl, pseudo, mse, sharpened)}
 IGNORE_TEMPERATURE = frozenset({"pseudo", "mse"})

@@ -45,10 +45,7 @@ def distillation(aux: str | None = None) -> Graph:
 
 def mutual_learning(aux: str | None = None) -> Graph:
     """Two networks learn from the labels and from each other (Zhang et al., 2018)."""
-    trainable = None if aux and aux.startswith(RUN_PREFIX) else aux
-    graph = supervised().with_node("peer", trainable).with_edge(LABEL, "peer")
-    graph = graph.with_edge("peer", TARGET, loss="kl", view="labelled")
-    return graph.with_edge(TARGET, "peer", loss="kl", view="labelled")
+    return _peers(aux, loss="kl", view="labelled")
 
 
 def noisy_student(aux: str | None = None) -> Graph:
@@ -56,8 +53,41 @@ def noisy_student(aux: str | None = None) -> Graph:
     return supervised().with_node("teacher", aux).with_edge("teacher", TARGET, loss="kl", view="strong")
 
 
+def uda(aux: str | None = None) -> Graph:
+    """Confident predictions, sharpened but still soft, teach a strong view (Xie et al., 2020)."""
+    return supervised().with_edge(
+        TARGET, TARGET, loss="sharpened", temperature=0.4, gate="threshold", threshold=0.8, view="strong"
+    )
+
+
+def flexmatch(aux: str | None = None) -> Graph:
+    """FixMatch with lower thresholds for the classes that lag (Zhang et al., 2021)."""
+    return supervised().with_edge(TARGET, TARGET, loss="pseudo", gate="flexmatch", view="strong")
+
+
+def freematch(aux: str | None = None) -> Graph:
+    """FixMatch with thresholds that follow the network's own confidence (Wang et al., 2023)."""
+    return supervised().with_edge(TARGET, TARGET, loss="pseudo", gate="freematch", view="strong")
+
+
+def softmatch(aux: str | None = None) -> Graph:
+    """FixMatch with a smooth weight in place of the threshold (Chen et al., 2023)."""
+    return supervised().with_edge(TARGET, TARGET, loss="pseudo", gate="softmatch", view="strong")
+
+
+def cross_pseudo(aux: str | None = None) -> Graph:
+    """Two networks pseudo-label the pool for each other (Chen et al., 2021)."""
+    return _peers(aux, loss="pseudo", view="weak")
+
+
+def _peers(aux: str | None, **settings: Any) -> Graph:
+    trainable = None if aux and aux.startswith(RUN_PREFIX) else aux
+    graph = supervised().with_node("peer", trainable).with_edge(LABEL, "peer")
+    return graph.with_edge("peer", TARGET, **settings).with_edge(TARGET, "peer", **settings)
+
+
 Method = Callable[[str | None], Graph]
-# A search runs them in this order, and a tie goes to the earlier one.
+# A search runs them in this order, as far as its budget allows, and a tie goes to the earlier one.
 METHODS: dict[str, Method] = {
     method.__name__.replace("_", "-"): method
     for method in (
@@ -69,6 +99,11 @@ METHODS: dict[str, Method] = {
         mean_teacher,
         distillation,
         mutual_learning,
+        softmatch,
+        freematch,
+        flexmatch,
+        uda,
+        cross_pseudo,
     )
 }
 REFERENCE = "supervised"  # what every result is set beside

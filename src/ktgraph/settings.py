@@ -46,6 +46,7 @@ class Options(TypedDict, total=False):
     pool_ratio: int | None
     lr: float | None
     weight_decay: float | None
+    ema: bool | None
     seed: int | None
     device: str | None
     precision: str | None
@@ -79,6 +80,11 @@ class Settings:
     device: str
     checkpoint_every: float
     cross_validate: bool = False
+    ema: bool = False  # the target is scored and delivered through a moving average of its weights
+    ema_on_batch_statistics: bool = False  # how EMA nodes teach; stored settings without it used running ones
+    methods: tuple[
+        str, ...
+    ] = ()  # the known methods that a search trains; with none named, all that use labels
 
     def lr_of(self, model: Model) -> float:
         """A head, a fine-tuned network and one trained from scratch keep the ratio of their defaults."""
@@ -122,6 +128,9 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
         in_range(flag(name), given[name], *WHOLE_RANGES[name], whole=True)
     for name, low in (("lr", 1e-12), ("weight_decay", 0)):
         in_range(flag(name), given.get(name, low), low)
+    for name in ("flip", "ema"):
+        if given.get(name, False) not in (True, False):
+            raise InputError(f"{flag(name)}: {given[name]!r} must be True or False.")
     one_of("--metric", given.get("metric", METRICS[0]), METRICS)
     if one_of("--precision", given.get("precision", "auto"), ("auto", "fp32", "bf16")) == "auto":
         given.pop("precision", None)

@@ -7,17 +7,21 @@ import math
 import random
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from ktgraph.canonical import canonical, labels_reach_target
+from ktgraph.canonical import canonical, is_trainable, normalised
 from ktgraph.errors import InputError, one_of
 from ktgraph.graph import LABEL, NUMBER_RANGES, RUN_PREFIX, TARGET, Edge, Graph, Node
 from ktgraph.methods import EMA
 
 MAX_LISTED = 250_000  # combinations with an effect; listing more would take minutes
 MAX_PLACINGS = 120
+NEXT = "next"  # as a value of `ema_of`: the auxiliary node after this one, and after the last the first
+MSE_WEIGHT = "mse_weight"  # takes the place of `weight` on an `mse` edge, whose loss is far smaller
+NUMBERS = NUMBER_RANGES | {MSE_WEIGHT: NUMBER_RANGES["weight"]}
 Keep = str | Iterable[str] | Mapping[str, Any]
 Combination = Mapping[str, str]
 
@@ -56,6 +60,8 @@ class Space:
         choices: dict[str, tuple[str, ...]] = {}
         for pattern, values in parse_keep(restrictions):
             for name in self.matching(pattern):
+                if name.rpartition(".")[2] in NUMBERS:
+                    values = tuple(_as_written(value, self.choices[name]) for value in values)
                 for value in values:
                     one_of(name, value, self.choices[name])
                 allowed = choices.get(name, self.choices[name])
@@ -83,7 +89,7 @@ class Space:
         return Graph(nodes, tuple(filter(None, edges)))
 
     def graph(self, combination: Combination, model: str | None = None) -> Graph | None:
-        """Its canonical form, or None if no label reaches the target."""
+        """Its canonical form, or None if it cannot be trained."""
         drawn = self.drawn_graph(combination, model)
         return _trainable(drawn.nodes, drawn.edges)
 
@@ -101,9 +107,11 @@ class Space:
                 wanted[f"{names[node.name]}.pretrained"] = (
                     "yes" if form.kind(node.name) == "pretrained" else "no"
                 )
+                wanted[f"{names[node.name]}.ema_of"] = NEXT if node.ema_of not in (None, TARGET) else TARGET
             for edge in form.edges:
                 ends = f"{names[edge.source]}-to-{names[edge.receiver]}"
                 wanted |= {f"{ends}.{key}": value for key, value in edge._asdict().items()}
+                wanted[f"{ends}.{MSE_WEIGHT}"] = edge.weight
             found = {name: _spelling(wanted.get(name), values) for name, values in self.choices.items()}
             if self.graph(found, form.nodes[0].model) == form:
                 return found
@@ -162,9 +170,11 @@ class Space:
     def _nodes(self, combination: Combination, model: str | None) -> tuple[tuple[Node, ...], set[str]]:
         """The nodes, and the names of those that take the edges drawn into them."""
         nodes, receivers = [Node(TARGET, model)], {TARGET}
-        for name in self.auxiliaries:
+        names = self.auxiliaries
+        for name, after in zip(names, names[1:] + names[:1], strict=True):
             chosen = combination[f"{name}.model"]
-            nodes.append(Node(name, ema_of=TARGET) if chosen == EMA else Node.of(name, chosen))
+            followed = after if combination.get(f"{name}.ema_of") == NEXT else TARGET
+            nodes.append(Node(name, ema_of=followed) if chosen == EMA else Node.of(name, chosen))
             if nodes[-1].model and combination.get(f"{name}.pretrained") != "yes":
                 receivers.add(name)
         return tuple(nodes), receivers
@@ -174,18 +184,27 @@ class Space:
         for values in itertools.product(*(self.choices[name] for name in names)):
             yield dict(zip(names, values, strict=True))
 
+    @cached_property
+    def _options(self) -> dict[tuple[str, str], list[Edge | None]]:
+        """For each edge, the settings that differ in effect. Most edges have the same, found once."""
+        found: dict[Any, list[Edge | None]] = {}
+        options = {}
+        for ends, keys in self._edges.items():
+            kind = ends[0] == LABEL, *((key, self.choices[name]) for key, name in keys.items())
+            if kind not in found:
+                edges = (_edge(ends, keys, each) for each in self._combinations(keys.values()))
+                found[kind] = list(dict.fromkeys(edge and normalised(edge) for edge in edges))
+            options[ends] = [edge and edge._replace(source=ends[0], receiver=ends[1]) for edge in found[kind]]
+        return options
+
     def _layouts(self, model: str | None) -> Iterator[tuple[tuple[Node, ...], list[list[Edge | None]]]]:
         """Each way to choose the nodes, with the options that then differ in effect for each edge."""
-        options = {
-            name: list(dict.fromkeys(_edge(name, keys, c) for c in self._combinations(keys.values())))
-            for name, keys in self._edges.items()
-        }
         seen = set()
         for combination in self._combinations(name for name in self.choices if "-to-" not in name):
             nodes, receivers = self._nodes(combination, model)
             if (layout := (nodes, frozenset(receivers))) not in seen:
                 seen.add(layout)
-                yield nodes, [edges for name, edges in options.items() if name[1] in receivers]
+                yield nodes, [edges for name, edges in self._options.items() if name[1] in receivers]
 
 
 def role(choice: str) -> str:
@@ -210,6 +229,13 @@ def parse_keep(restrictions: Keep) -> list[tuple[str, tuple[str, ...]]]:
     return parsed
 
 
+def _as_written(number: str, values: tuple[str, ...]) -> str:
+    """`0.80` and `.8` name the value `0.8`."""
+    with suppress(ValueError):
+        return next((value for value in values if float(value) == float(number)), number)
+    return number
+
+
 def _spelling(wanted: Any, values: tuple[str, ...]) -> str:
     """The value as the choice writes it, or else the choice's first."""
     return next((v for v in values if (float(v) if isinstance(wanted, float) else v) == wanted), values[0])
@@ -217,13 +243,14 @@ def _spelling(wanted: Any, values: tuple[str, ...]) -> str:
 
 def _edge(ends: tuple[str, str], keys: dict[str, str], combination: Combination) -> Edge | None:
     settings: dict[str, Any] = {
-        key: float(combination[name]) if key in NUMBER_RANGES else combination[name]
-        for key, name in keys.items()
+        key: float(combination[name]) if key in NUMBERS else combination[name] for key, name in keys.items()
     }
+    if (weight := settings.pop(MSE_WEIGHT, None)) is not None and settings.get("loss") == "mse":
+        settings["weight"] = weight
     edge = Edge(*ends, **settings)
     return None if edge.is_cut else edge
 
 
 def _trainable(nodes: tuple[Node, ...], edges: Iterable[Edge | None]) -> Graph | None:
     form = canonical(Graph(nodes, tuple(filter(None, edges))))
-    return form if labels_reach_target(form) else None
+    return form if is_trainable(form) else None

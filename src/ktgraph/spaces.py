@@ -1,17 +1,17 @@
-"""The papers' design spaces, and the space files that start from them."""
+"""The named design spaces, and the space files that start from them."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ktgraph import gates, losses
 from ktgraph.errors import InputError, at, in_range, one_of
-from ktgraph.graph import LABEL, MAX_NODES, NUMBER_RANGES, RUN_PREFIX, TARGET, VIEWS, located
+from ktgraph.graph import LABEL, MAX_NODES, RUN_PREFIX, TARGET, VIEWS, located
 from ktgraph.methods import EMA
 from ktgraph.models import find_model
-from ktgraph.space import Keep, Space
+from ktgraph.space import MSE_WEIGHT, NEXT, NUMBERS, Keep, Space
 from ktgraph.yaml_file import mapping, number, read_yaml, text
 
 
@@ -25,19 +25,37 @@ class Recipe:
     views: tuple[str, ...] = ("labelled",)
     self_loops: bool = False
     pretrained_is_a_choice: bool = False
+    ema_of_is_a_choice: bool = False
+    more: Mapping[str, tuple[str, ...]] = field(
+        default_factory=dict
+    )  # further choices of each edge between nodes
 
 
 _RISING = ("through", "cutoff", "positive_linear")
+_SEMI_SUPERVISED = Recipe(
+    nodes=2,
+    models=("resnet18", "wrn28_2", "wrn28_6", EMA),
+    label_gates=(*_RISING, "negative_linear"),
+    gates=("through", "cutoff", "threshold", "positive_linear", "negative_linear"),
+    losses=("kl", "pseudo"),
+    views=("weak", "strong"),
+    self_loops=True,
+    pretrained_is_a_choice=True,
+)
 SPACES = {
-    "semi-supervised": Recipe(
-        nodes=2,
-        models=("resnet18", "wrn28_2", "wrn28_6", EMA),
-        label_gates=(*_RISING, "negative_linear"),
-        gates=("through", "cutoff", "threshold", "positive_linear", "negative_linear"),
-        losses=("kl", "pseudo"),
-        views=("weak", "strong"),
-        self_loops=True,
-        pretrained_is_a_choice=True,
+    "semi-supervised": _SEMI_SUPERVISED,
+    "extended": replace(
+        _SEMI_SUPERVISED,
+        gates=(*_SEMI_SUPERVISED.gates, "flexmatch", "freematch", "softmatch"),
+        losses=("kl", "pseudo", "mse", "sharpened"),
+        views=("weak", "strong", "labelled"),
+        ema_of_is_a_choice=True,
+        more={
+            "weight": ("1", "0.3", "3"),
+            MSE_WEIGHT: ("10", "30", "100"),
+            "temperature": ("1", "0.4", "4"),
+            "threshold": ("0.95", "0.8", "0.6"),
+        },
     ),
     "collaborative": Recipe(3, ("resnet32", "wrn28_2"), _RISING, _RISING),
     "dcl": Recipe(3, ("resnet32", "resnet110", "wrn28_2"), (*_RISING, "correct"), (*_RISING, "correct")),
@@ -72,6 +90,8 @@ def _named(name: str, nodes: int | None) -> Space:
         choices[f"{node}.model"] = recipe.models
         if recipe.pretrained_is_a_choice:
             choices[f"{node}.pretrained"] = ("no", "yes")
+        if recipe.ema_of_is_a_choice and len(names) > 2:
+            choices[f"{node}.ema_of"] = (TARGET, NEXT)
     for node in names:
         choices[f"{LABEL}-to-{node}.gate"] = recipe.label_gates
     for source, receiver in itertools.product(names, repeat=2):
@@ -81,6 +101,7 @@ def _named(name: str, nodes: int | None) -> Space:
                 f"{edge}.loss": recipe.losses,
                 f"{edge}.gate": recipe.gates,
                 f"{edge}.view": recipe.views,
+                **{f"{edge}.{key}": values for key, values in recipe.more.items()},
             }
     return Space(name, choices)
 
@@ -121,10 +142,10 @@ def _values(place: str, listed: Any, folder: Path) -> tuple[str, ...]:
 def _with_values(space: Space, pattern: str, values: tuple[str, ...]) -> Space:
     """Set the values of some choices. Weights, temperatures and thresholds become choices this way."""
     owner, _, key = pattern.rpartition(".")
-    if key in NUMBER_RANGES:
+    if key in NUMBERS:
         names = [name.replace(".gate", f".{key}") for name in space.matching(f"{owner}.gate")]
-    elif key == "pretrained":
-        names = [name.replace(".model", ".pretrained") for name in space.matching(f"{owner}.model")]
+    elif key in ("pretrained", "ema_of"):
+        names = [name.replace(".model", f".{key}") for name in space.matching(f"{owner}.model")]
     else:
         names = space.matching(pattern)
     allowed: dict[str, Any] = {
@@ -132,10 +153,11 @@ def _with_values(space: Space, pattern: str, values: tuple[str, ...]) -> Space:
         "loss": losses.LOSSES,
         "view": VIEWS,
         "pretrained": ("no", "yes"),
+        "ema_of": (TARGET, NEXT),
     }
     for value in values:
-        if key in NUMBER_RANGES:
-            in_range(pattern, number(pattern, value), *NUMBER_RANGES[key])
+        if key in NUMBERS:
+            in_range(pattern, number(pattern, value), *NUMBERS[key])
         elif key in allowed:
             one_of(pattern, value, allowed[key])
         elif value != EMA and not value.startswith(RUN_PREFIX):

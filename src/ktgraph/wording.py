@@ -3,7 +3,12 @@
 from ktgraph.canonical import canonical
 from ktgraph.graph import LABEL, TARGET, Edge, Graph
 
-LOSS_WORDS = {"kl": "soft predictions", "pseudo": "pseudo-labels", "mse": "predictions (squared error)"}
+LOSS_WORDS = {
+    "kl": "soft predictions",
+    "pseudo": "pseudo-labels",
+    "mse": "predictions (squared error)",
+    "sharpened": "sharpened predictions",
+}
 VIEW_WORDS = {
     "labelled": "on the labelled images",
     "weak": "on weakly augmented images",
@@ -15,6 +20,9 @@ GATE_WORDS = {
     "negative_linear": "less as training goes on",
     "threshold": "where over {threshold:.0%} confident",
     "correct": "where they are right",
+    "flexmatch": "where over a threshold that rises to {threshold:.0%} as each class is learnt",
+    "freematch": "where more confident than is usual for the class",
+    "softmatch": "counting less where less confident than usual",
 }
 
 
@@ -40,15 +48,18 @@ def outline(graph: Graph) -> str:
         ]
         for node in form.nodes
     }
-    marks = {"through": "", "positive_linear": "↗", "negative_linear": "↘"}
     return ", ".join(
-        " ".join(
-            filter(
-                None, (f"{names[e.source]}→{names[e.receiver]}", e.loss, e.view, marks.get(e.gate, e.gate))
-            )
-        )
+        " ".join(filter(None, (f"{names[e.source]}→{names[e.receiver]}", e.loss, e.view, *_marks(e))))
         for e in form.edges
     )
+
+
+def _marks(edge: Edge) -> list[str]:
+    """The gate, and the numbers that are not at their defaults."""
+    gate = {"through": "", "positive_linear": "↗", "negative_linear": "↘"}.get(edge.gate, edge.gate)
+    signs = {"threshold": "τ=", "temperature": "T=", "weight": "×"}
+    given = {key: getattr(edge, key) for key in signs}
+    return [gate, *(f"{signs[key]}{v:g}" for key, v in given.items() if v != Edge._field_defaults[key])]
 
 
 def _lesson(form: Graph, edge: Edge) -> str:
@@ -65,7 +76,9 @@ def _lesson(form: Graph, edge: Edge) -> str:
         if edge.gate in GATE_WORDS
         else f"gated by {edge.gate}"
     )
-    return ", ".join(filter(None, (what, gate, "" if edge.weight == 1 else f"with weight {edge.weight:g}")))
+    temperature = "" if edge.temperature == 1 else f"at temperature {edge.temperature:g}"
+    weight = "" if edge.weight == 1 else f"with weight {edge.weight:g}"
+    return ", ".join(filter(None, (what, temperature, gate, weight)))
 
 
 def _name(form: Graph, name: str) -> str:

@@ -7,7 +7,7 @@ from commands import refusal
 
 import ktgraph
 
-KNOWN = len(ktgraph.known_methods())
+KNOWN = 8  # in a small search
 SMALL = {"space": "collaborative", "nodes": 2, "aux_models": "tiny", "keep": "label-to-node.gate=through"}
 SMALL_GRAPHS = 7  # the target alone, and 2 gates in × 3 gates out
 
@@ -23,8 +23,9 @@ def draws_of(study):
 
 def check_invariants(study):
     trials = study.trials()
-    assert [trial["origin"] == "known" for trial in trials] == [True] * KNOWN + [False] * (
-        len(trials) - KNOWN
+    known = len(study.known_methods)
+    assert [trial["origin"] == "known" for trial in trials] == [True] * known + [False] * (
+        len(trials) - known
     )
     assert len({(trial["graph_key"], trial["steps"], trial["seed"]) for trial in trials}) == len(trials)
     assert "running" not in {trial["state"] for trial in trials}
@@ -54,7 +55,7 @@ def test_random_trains_as_many_distinct_graphs_as_asked_in_full(finished):
 
 def test_a_repeated_draw_reuses_its_score_and_still_counts(data, tmp_path):
     study = search(data, tmp_path, strategy="random", trials=50, **SMALL)
-    assert len(check_invariants(study)) == KNOWN + SMALL_GRAPHS - 2  # two of them are known methods
+    assert len(check_invariants(study)) == len(study.known_methods) + SMALL_GRAPHS - 2  # two are known
     counts = collections.Counter(check_draws(study).trials.tolist())
     (alone,) = (t["id"] for t in study.trials() if study.known_methods.get(t["graph_key"]) == "supervised")
     assert counts[alone] / counts.total() == pytest.approx(1 / 3, abs=0.08)

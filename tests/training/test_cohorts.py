@@ -35,7 +35,7 @@ def test_a_disguise_trains_to_identical_weights(tmp_path_factory):
 
 def assert_cohort_matches_alone(engine):
     generator = random.Random(0)
-    space = ktgraph.load_space("semi-supervised", nodes=3, aux_models=[engine.settings.model, "ema"])
+    space = ktgraph.load_space("extended", nodes=3, aux_models=[engine.settings.model, "ema"])
     members = [*METHODS, *filter(None, (space.graph(space.draw(generator)) for _ in range(8)))]
     for graph, together in zip(members, engine.train(*members), strict=True):
         (alone,) = engine.train(graph)
@@ -93,7 +93,7 @@ class Operators(TorchDispatchMode):
 
 
 def test_a_step_reads_nothing_back(reading, monkeypatch):
-    step = Engine(**reading).stepper("fixmatch", "mean-teacher", "mutual-learning")
+    step = Engine(**reading, ema=True).stepper(*set(METHODS) - {"distillation", "noisy-student"})
     for name in ("tolist", "numpy", "cpu"):
         monkeypatch.setattr(torch.Tensor, name, lambda *_, name=name: pytest.fail(f"a step called {name}"))
     with Operators() as used:

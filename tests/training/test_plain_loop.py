@@ -2,6 +2,7 @@
 
 import copy
 
+import plain_gates
 import pytest
 import samples
 import torch
@@ -88,14 +89,15 @@ def pretrained(engine):
     return teacher.eval()
 
 
-def on_pool(engine, view, term, teacher=None, average=None):
+def on_pool(engine, view, term, teacher=None, average=None, gate=None):
     """The labels, and one edge on the pool from the teacher, the average or the network itself."""
     network = engine.network()
 
     def loss(batch, progress):
         source = as_source(teacher or average or network, batch["source"])
         labelled, pool = one_pass(network, batch["labelled"], batch[view])
-        return F.cross_entropy(labelled, batch["labels"]) + term(source, pool, progress).mean()
+        passed = torch.tensor(gate(source.softmax(1).tolist(), batch["images"].tolist())) if gate else 1
+        return F.cross_entropy(labelled, batch["labels"]) + (passed * term(source, pool, progress)).mean()
 
     return fit(engine, [network], loss, average)
 
@@ -124,11 +126,39 @@ def mutual_learning(engine):
     return fit(engine, networks, loss)
 
 
+def cross_pseudo(engine):
+    networks = engine.network(), engine.network(1)
+
+    def loss(batch, _):
+        sources = [as_source(network, batch["source"]) for network in networks]
+        passes = [one_pass(network, batch["labelled"], batch["weak"]) for network in networks]
+        return sum(
+            F.cross_entropy(labelled, batch["labels"]) + pseudo(other, pool).mean()
+            for (labelled, pool), other in zip(passes, reversed(sources), strict=True)
+        )
+
+    return fit(engine, networks, loss)
+
+
+def uda(source, receiver, _):
+    sharp = (source / 0.4).softmax(1)
+    return (confidence(source) > 0.8) * F.cross_entropy(receiver, sharp, reduction="none")
+
+
+def with_state(engine, gate):
+    return on_pool(engine, "strong", lambda p, q, _: pseudo(p, q), gate=gate)
+
+
 BY_HAND = {
+    "uda": lambda e: on_pool(e, "strong", uda),
+    "flexmatch": lambda e: with_state(e, plain_gates.FlexMatch(3, images=36)),
+    "freematch": lambda e: with_state(e, plain_gates.FreeMatch(3, e.settings.steps)),
+    "softmatch": lambda e: with_state(e, plain_gates.SoftMatch(3, e.settings.steps)),
+    "cross-pseudo": cross_pseudo,
     "supervised": supervised,
     "pi-model": lambda e: on_pool(e, "weak", lambda p, q, _: kl(p, q)),
     "pseudo-label": lambda e: on_pool(e, "weak", lambda p, q, _: pseudo(p, q)),
-    "mean-teacher": lambda e: on_pool(e, "weak", lambda p, q, _: kl(p, q), average=e.network().eval()),
+    "mean-teacher": lambda e: on_pool(e, "weak", lambda p, q, _: kl(p, q), average=e.network()),
     "fixmatch": lambda e: on_pool(e, "strong", lambda p, q, _: (confidence(p) > 0.95) * pseudo(p, q)),
     "distillation": distillation,
     "mutual-learning": mutual_learning,
@@ -145,7 +175,7 @@ def check(engine, graph, expected):
 @pytest.mark.parametrize("method", ktgraph.known_methods())
 def test_known_method(engine, method):
     outcome = check(engine, method, BY_HAND[method](engine))
-    if method == "fixmatch":
+    if method.endswith("match") or method == "uda":
         assert any(0 < rate < 1 for rate in outcome.history["edges"][-1]["pass_rate"])
     if method != "supervised":
         assert (outcome.weights["last.weight"] - supervised(engine)["last.weight"]).abs().max() > 5e-4
@@ -160,6 +190,30 @@ def test_known_method_on_stacking_models(reading, method):
 def test_the_average_follows_at_its_capped_rate_in_a_longer_run():
     engine = Engine(model=Bold, lr=0.001, steps=50)  # the cap is 0.6, from step 15
     check(engine, "mean-teacher", BY_HAND["mean-teacher"](engine))
+
+
+@pytest.mark.parametrize("method", ["pi-model", "mean-teacher", "noisy-student"])
+def test_with_ema_the_average_is_scored_and_delivered(method, tmp_path, empty_cache):
+    options = {"model": Bold, "lr": 0.002, "steps": 8}
+    engine = Engine(**options)
+    average = engine.network()
+    teacher = {"pi-model": None, "mean-teacher": average, "noisy-student": pretrained(engine)}[method]
+    network, view = engine.network(), "strong" if method == "noisy-student" else "weak"
+
+    def loss(batch, _):
+        source = as_source(teacher or network, batch["source"])
+        labelled, pool = one_pass(network, batch["labelled"], batch[view])
+        return F.cross_entropy(labelled, batch["labels"]) + kl(source, pool).mean()
+
+    last = fit(engine, [network], loss, average)
+    run = ktgraph.train(method, samples.splits(), out=tmp_path, ema=True, **samples.QUICK | options)
+    for name, expected in average.state_dict().items():
+        if expected.is_floating_point():
+            torch.testing.assert_close(run.classifier.network.state_dict()[name], expected, atol=2e-5, rtol=0)
+    assert (average.last.weight - last["last.weight"]).abs().max() > 1e-4
+    assert ktgraph.evaluate(run, {"test": samples.splits()["val"]})["accuracy"] == run.result["val_accuracy"]
+    with pytest.raises(ktgraph.InputError, match="--ema was True"):
+        ktgraph.train(method, samples.splits(), out=tmp_path, ema=False)
 
 
 def test_the_delivered_weights_are_those_of_the_loop(tmp_path):

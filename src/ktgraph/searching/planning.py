@@ -15,6 +15,7 @@ from ktgraph.errors import InputError
 from ktgraph.graph import Graph
 from ktgraph.methods import EMA, METHODS, REFERENCE, fallback, load_graph
 from ktgraph.models import MODELS, TIMM_PREFIX
+from ktgraph.plugins import is_plugin
 from ktgraph.searching.finals import Format, closing_seconds
 from ktgraph.searching.pace import Pace
 from ktgraph.searching.probe import slowness
@@ -32,6 +33,10 @@ START_SECONDS = 4.0
 FEWEST_STEPS, FEWEST_STEPS_BY_DEFAULT = 30, 100
 DECENT_SHARE, DECENT_STEPS = 0.1, 300  # of the full length; below both, a smaller search does better
 SAMPLED_GRAPHS = 12
+FEWEST_KNOWN, KNOWN_SHARE = (
+    8,
+    1 / 3,
+)  # further known methods join while they stay within this share of the runs
 
 
 @dataclass(frozen=True)
@@ -53,12 +58,19 @@ class SearchPlan:
 
 
 def known_graphs(settings: Settings) -> dict[str, tuple[str, Graph]]:
-    """The known methods' names and canonical graphs, by key."""
+    """The names and canonical graphs of the known methods that a search trains, by key."""
     found: dict[str, tuple[str, Graph]] = {}
     for name in METHODS:
-        form = canonical(load_graph(name, settings.aux_models).with_model(settings.model))
-        found.setdefault(key_of_canonical(form), (name, form))
+        if name in (settings.methods or METHODS) or is_plugin("method", name):
+            form = canonical(load_graph(name, settings.aux_models).with_model(settings.model))
+            found.setdefault(key_of_canonical(form), (name, form))
     return found
+
+
+def _methods(runs: float) -> tuple[str, ...]:
+    """The built-in methods that a search with time for so many full runs begins with."""
+    names = [name for name in METHODS if not is_plugin("method", name)]
+    return tuple(names[: max(FEWEST_KNOWN, int(min(KNOWN_SHARE * runs, len(names))))])
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,7 @@ class _Size:
     each_step: float
     ideal_steps: int
     is_reduced: bool  # it searches, but with less than the full effort
+    runs: int  # of known methods and searched graphs, at full length
 
     def steps_in(self, seconds: float) -> float:
         return (seconds - self.fixed) / self.each_step
@@ -118,7 +131,8 @@ def plan_search(
     floor = fewest if budget else FEWEST_STEPS_BY_DEFAULT
     ceiling = _decent(size, given) if size.is_reduced else size.ideal_steps  # spare time goes to more graphs
     steps = given.get("steps", rounded(min(ceiling, max(size.steps_in(seconds), floor))))
-    workshop.settings = replace(size.settings, steps=steps)
+    runs = math.inf if unlimited else size.runs * max(1, size.steps_in(seconds) / steps)
+    workshop.settings = replace(size.settings, steps=steps, methods=_methods(min(runs, trials or math.inf)))
     if not (budget or unlimited):
         budget = max(DEFAULT_BUDGET, 60 * math.ceil((start + preparing + size.seconds(steps)) / 60))
     if steps < rounded(_decent(size, given)) and "steps" not in given:
@@ -161,6 +175,7 @@ def _ladder(
         settings = replace(
             first,
             model=model,
+            methods=_methods(0),
             aux_models=given.get("aux_models", heads),
             # A finished run has seen labels, and under cross-validation every label would validate.
             cross_validate=cross_validate and not workshop.finished,
@@ -220,4 +235,5 @@ def _size(
 
     fixed = seconds(0)
     each_step, is_reduced = (seconds(1000) - fixed) / 1000, bool(runs) and effort != EFFORTS[0]
-    return _Size(settings, space, format, fixed, each_step, full_length(workshop, data), is_reduced)
+    ideal_steps = full_length(workshop, data)
+    return _Size(settings, space, format, fixed, each_step, ideal_steps, is_reduced, len(methods) + runs)

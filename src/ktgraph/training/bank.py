@@ -14,12 +14,17 @@ MOMENTUM = "momentum:"
 
 class Bank:
     def __init__(
-        self, nodes: Sequence[PlannedNode], source_only: tuple[str, ...], model: Model, module: nn.Module
+        self,
+        nodes: Sequence[PlannedNode],
+        source_only: tuple[str, ...],
+        model: Model,
+        module: nn.Module,
+        train_mode: bool,
     ) -> None:
         self.nodes, self.source_only, self.model, self.module = nodes, source_only, model, module
         self.receives = nodes[0].receives
         self.is_trained = nodes[0].kind == "trained"
-        module.train(self.is_trained)
+        module.train(train_mode)
         if not self.is_trained:
             module.requires_grad_(False)
         learning = {name: value for name, value in module.named_parameters() if value.requires_grad}
@@ -29,7 +34,7 @@ class Bank:
         self._all = self.weights | {
             MOMENTUM + name: m for name, m in zip(learning, self.momenta, strict=True)
         }
-        self._statistics = list(module.buffers()) if self.is_trained else []
+        self._statistics = list(module.buffers()) if train_mode else []
         self._kept_statistics = [torch.empty_like(value) for value in self._statistics]
 
     def __call__(self, x: Tensor) -> Tensor:

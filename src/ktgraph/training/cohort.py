@@ -5,16 +5,26 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ktgraph import plugins
+from ktgraph.graph import VIEWS
 from ktgraph.settings import Settings
 from ktgraph.training.bank import Bank, State
 from ktgraph.training.capture import CudaRecorder, Replayed
 from ktgraph.training.history import History
-from ktgraph.training.plan import Plan, merge, target_key
-from ktgraph.training.schedule import schedule
+from ktgraph.training.objective import Course, has_own_code
+from ktgraph.training.plan import Plan, average_key, merge, target_key, with_average
+from ktgraph.training.schedule import momentum, schedule
 from ktgraph.training.scoring import classify
 from ktgraph.training.step import Batch, Step
-from ktgraph.training.views import FoldData, Views
+from ktgraph.training.views import NUMBERS, FoldData, Need, Views
+
+
+def is_averaged(plan: Plan, settings: Settings) -> bool:
+    """A pretrained node, which has an init of its own, is the same with and without `--ema`."""
+    return settings.ema and not plan.nodes[target_key(plan)].init
+
+
+def as_trained(plan: Plan, settings: Settings) -> Plan:
+    return with_average(plan) if is_averaged(plan, settings) else plan
 
 
 class Cohort:
@@ -32,14 +42,20 @@ class Cohort:
         self._settings = settings
         self._places = {node.key: (bank, place) for bank in banks for place, node in enumerate(bank.nodes)}
         edges = merge(plans).edges
-        self._step = Step(banks, edges, settings, len(data.splits.classes), seed)
-        needs = {(name, bank.model.reads) for bank in banks for name in (*bank.receives, *bank.source_only)}
+        examples = {view: settings.batch_of(view) for view in VIEWS}
+        images = {view: len(data.drawn_by(view)) for view in VIEWS}
+        course = Course(len(data.splits.classes), examples, images, momentum(steps), data.device)
+        self._step = Step(banks, edges, settings, course, seed)
+        needs: set[Need] = {
+            (name, bank.model.reads) for bank in banks for name in (*bank.receives, *bank.source_only)
+        }
+        needs |= {(edge.view, NUMBERS) for edge in edges}
         self.views = Views(data, settings, seed, sorted(needs))
         self._schedule = schedule(steps).to(data.device)
         self.history = History(self._step.objective.edges, self._step.totals, plans, steps, points)
 
         self._run: Callable[[Batch], None] = self._step
-        own_code = any(plugins.is_plugin("gate", e.gate) or plugins.is_plugin("loss", e.loss) for e in edges)
+        own_code = any(map(has_own_code, edges))
         if data.device.type == "cuda" and all(bank.model.plain for bank in banks) and not own_code:
             self._run = Replayed(self._step, CudaRecorder(data.device))
 
@@ -51,7 +67,7 @@ class Cohort:
 
     def predict(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Each target's class for each image, as graphs × images; −1 where its output is not finite."""
-        places = [self._places[target_key(plan)] for plan in self.plans]
+        places = [self._scored(plan) for plan in self.plans]
         banks = dict.fromkeys(bank for bank, _ in places)
         classes = {
             bank: classify(bank, self.data, rows, self._settings, self._settings.precision) for bank in banks
@@ -59,13 +75,20 @@ class Cohort:
         return np.stack([classes[bank][place] for bank, place in places])
 
     def target_weights(self, plan: Plan) -> State:
-        bank, place = self._places[target_key(plan)]
+        """The weights that are scored and delivered."""
+        bank, place = self._scored(plan)
         return bank.state(place, momentum=False)
+
+    def _scored(self, plan: Plan) -> tuple[Bank, int]:
+        average = is_averaged(plan, self._settings) and average_key(with_average(plan))
+        return self._places[average or target_key(plan)]
 
     def state(self, plan: Plan) -> State:
         """Live views of all that one graph needs to go on, in this cohort or in another."""
         state = self.history.state(plan)
-        for key, node in plan.nodes.items():
+        for edge in plan.edges:
+            state |= self._step.objective.state(edge)
+        for key, node in as_trained(plan, self._settings).nodes.items():
             if node.kind in ("trained", "ema"):
                 bank, place = self._places[key]
                 state |= {f"{key}/{name}": value for name, value in bank.state(place).items()}

@@ -55,6 +55,9 @@ def resolve(given: Mapping[str, Any], data: Dataset, models: Sequence[str] = ())
         backbone_precision=fastest,
         device=device,
         checkpoint_every=given.get("checkpoint_every", 60.0),
+        ema=given.get("ema", False),
+        # Averaged statistics do not fit averaged weights, and a teacher that uses them can be worse than none.
+        ema_on_batch_statistics=True,
     )
     workshop = open_workshop(settings, data, _teachers(named))
     for name in (model, *named):

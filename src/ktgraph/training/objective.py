@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,73 +11,130 @@ from torch import Tensor
 from ktgraph import gates, losses, plugins
 from ktgraph.errors import InputError
 from ktgraph.graph import LABEL, Edge
+from ktgraph.storage import digest
 from ktgraph.training.plan import source_tensor
 
 Rows = Mapping[str, Mapping[str, int]]  # tensor → node → its row among that tensor's outputs
 
 
-@dataclass(frozen=True)
+class Course(NamedTuple):
+    """What gates know of the whole run."""
+
+    classes: int
+    examples: Mapping[str, int]  # in a step, by view
+    images: Mapping[str, int]  # that each view draws from
+    momentum: float
+    device: torch.device
+
+
+class Moment(NamedTuple):
+    """What gates know of this step, apart from the source's outputs."""
+
+    labels: Tensor
+    images: Mapping[str, Tensor]  # by view
+    progress: Tensor
+
+
+def has_own_code(edge: Edge) -> bool:
+    return plugins.is_plugin("gate", edge.gate) or plugins.is_plugin("loss", edge.loss)
+
+
+class GateGroup:
+    """One gate for several edges of a view, and all that it keeps for them. A user's serves one edge."""
+
+    def __init__(self, edges: Sequence[Edge], course: Course) -> None:
+        self.edges, self._course, self._memory = edges, course, gates.Memory()
+        view = edges[0].view
+        if edges[0].gate not in gates.IGNORE_SOURCE:
+            blank = torch.zeros(len(edges), course.examples[view], course.classes, device=course.device)
+            zeros = blank[0, :, 0].long()
+            self(blank.log_softmax(-1), Moment(zeros, {view: zeros}, blank.new_zeros(())))
+        self._memory.end_rehearsal()
+
+    def __call__(self, source: Tensor, moment: Moment) -> Tensor:
+        """From edges × examples × classes to edges × examples."""
+        edge, course = self.edges[0], self._course
+        signal = gates.Signal(
+            source[0] if len(self.edges) == 1 else source,
+            moment.labels if edge.view == "labelled" else None,
+            moment.progress,
+            edge.threshold,
+            moment.images[edge.view],
+            course.images[edge.view],
+            course.momentum,
+            self._memory,
+        )
+        return gates.GATES[edge.gate](signal).float().expand(source.shape[:2])
+
+    def state(self, edge: Edge) -> dict[str, Tensor]:
+        row = ... if len(self.edges) == 1 else self.edges.index(edge)
+        return {f"{digest(edge)}/gate:{name}": kept[row] for name, kept in self._memory.tensors.items()}
+
+
 class EdgeGroup:
-    edges: list[Edge]
-    sources: Tensor
-    receivers: Tensor
+    def __init__(self, edges: Sequence[Edge], taught: Rows, received: Rows, course: Course) -> None:
+        self._first = edges[0]
+        sources = [taught[source_tensor(edge.view)][edge.source] for edge in edges]
+        receivers = [received[edge.view][edge.receiver] for edge in edges]
+        self._sources, self._receivers = torch.tensor([sources, receivers], device=course.device)
+        alike = itertools.groupby(edges, lambda edge: (edge.gate, edge.threshold))
+        self.gates = [GateGroup(list(each), course) for _, each in alike]
+        self._sizes = [len(gate.edges) for gate in self.gates]
 
     def __call__(
-        self, taught: Mapping[str, Tensor], received: Mapping[str, Tensor], labels: Tensor, progress: Tensor
+        self, taught: Mapping[str, Tensor], received: Mapping[str, Tensor], moment: Moment
     ) -> tuple[Tensor, Tensor]:
         """Each edge's gated loss and pass rate, as means over the whole batch."""
-        first = self.edges[0]
-        source = taught[source_tensor(first.view)].index_select(0, self.sources).mT
-        receiver = received[first.view].index_select(0, self.receivers).mT
-        shape = receiver.shape[:2]
-        if len(self.edges) == 1:  # a user's function sees examples × classes
+        first = self._first
+        source = taught[source_tensor(first.view)].index_select(0, self._sources).mT
+        receiver = received[first.view].index_select(0, self._receivers).mT
+        parts = source.split_with_sizes(self._sizes) if len(self.gates) > 1 else [source]
+        passed = torch.cat([gate(part, moment) for gate, part in zip(self.gates, parts, strict=True)])
+        if len(source) == 1:  # a user's function sees examples × classes
             source, receiver = source[0], receiver[0]
         # The labels are a source that is certain, whose pseudo-label is the true class.
         loss = losses.pseudo if first.source == LABEL else losses.LOSSES[first.loss]
-        per_example = loss(source, receiver, first.temperature).view(shape)
-
-        opened, start = [], 0
-        for (gate, threshold), alike in itertools.groupby(
-            self.edges, lambda edge: (edge.gate, edge.threshold)
-        ):
-            count = len(list(alike))
-            seen = source if source.ndim == 2 else source[start : start + count]
-            signal = gates.Signal(seen, labels if first.view == "labelled" else None, progress, threshold)
-            opened.append(gates.GATES[gate](signal).float().expand(count, shape[1]))
-            start += count
-        passed = torch.cat(opened)
-        return (passed * per_example).mean(1), passed.mean(1)
+        return (passed * loss(source, receiver, first.temperature)).mean(1), passed.mean(1)
 
 
 class Objective:
-    def __init__(self, edges: Sequence[Edge], taught: Rows, received: Rows, device: torch.device) -> None:
+    def __init__(self, edges: Sequence[Edge], taught: Rows, received: Rows, course: Course) -> None:
         def kind(edge: Edge) -> tuple:
-            alone = plugins.is_plugin("gate", edge.gate) or plugins.is_plugin("loss", edge.loss)
-            return edge.view, edge.loss, edge.temperature, edge if alone else ()
+            return edge.view, edge.loss, edge.temperature, edge if has_own_code(edge) else ()
 
         self.edges = sorted(edges, key=lambda edge: (kind(edge), edge.gate, edge.threshold))
-        self._weights = torch.tensor([edge.weight for edge in self.edges], device=device)
-        self._groups = []
-        for _, alike in itertools.groupby(self.edges, kind):
-            group = list(alike)
-            sources = [taught[source_tensor(edge.view)][edge.source] for edge in group]
-            receivers = [received[edge.view][edge.receiver] for edge in group]
-            self._groups.append(EdgeGroup(group, *torch.tensor([sources, receivers], device=device)))
+        self._weights = torch.tensor([edge.weight for edge in self.edges], device=course.device)
+        self._groups = [
+            EdgeGroup(list(alike), taught, received, course)
+            for _, alike in itertools.groupby(self.edges, kind)
+        ]
+        self._gates = {edge: gate for group in self._groups for gate in group.gates for edge in gate.edges}
 
     def __call__(
-        self, taught: Mapping[str, Tensor], received: Mapping[str, Tensor], labels: Tensor, progress: Tensor
+        self, taught: Mapping[str, Tensor], received: Mapping[str, Tensor], moment: Moment
     ) -> tuple[Tensor, Tensor]:
         """The sum of all nodes' losses, and each edge's loss and pass rate as edges × 2."""
-        results = [group(taught, received, labels, progress) for group in self._groups]
+        results = [group(taught, received, moment) for group in self._groups]
         each_loss, pass_rate = (torch.cat(column) for column in zip(*results, strict=True))
         return each_loss @ self._weights, torch.stack([each_loss.detach(), pass_rate], 1)
+
+    def state(self, edge: Edge) -> dict[str, Tensor]:
+        """Live views of what the edge's gate keeps."""
+        return self._gates[edge].state(edge)
 
 
 def check_parts(names: Collection[str], classes: int) -> None:
     """Try each named loss and gate once, so that a mistake in a user's shows before any training."""
     examples = 3 if classes == 2 else 2  # so that a value for each class cannot pass for one for each example
     outputs = torch.arange(examples * classes).view(examples, classes).sin().log_softmax(1)
-    signal = gates.Signal(outputs, outputs.argmax(1), torch.tensor(0.5), gates.DEFAULT_THRESHOLD)
+    signal = gates.Signal(
+        outputs,
+        outputs.argmax(1),
+        torch.tensor(0.5),
+        gates.DEFAULT_THRESHOLD,
+        torch.arange(examples),
+        examples,
+    )
     for name in sorted(losses.LOSSES.keys() & set(names)):
         value = losses.LOSSES[name](outputs, outputs.clone().requires_grad_(), 1.0)
         _require_shape(f"the loss {name!r} must return one value for each example", value, (examples,))
@@ -84,7 +142,8 @@ def check_parts(names: Collection[str], classes: int) -> None:
             raise InputError(f"the loss {name!r} gives the receiver no gradient, so it would teach nothing.")
     for name in sorted(gates.GATES.keys() & set(names)):
         rule = f"the gate {name!r} must return one value for each example, or one for all"
-        _require_shape(rule, gates.GATES[name](signal), (examples,), (1,), ())
+        value = gates.GATES[name](replace(signal, memory=gates.Memory()))
+        _require_shape(rule, value, (examples,), (1,), ())
 
 
 def _require_shape(rule: str, value: object, *shapes: tuple[int, ...]) -> None:

@@ -70,6 +70,19 @@ def target_key(plan: Plan) -> str:
     return next(iter(plan.nodes))
 
 
+def with_average(plan: Plan) -> Plan:
+    """The plan with an EMA node of its target, which it may have already."""
+    if average_key(plan):
+        return plan
+    target = plan.nodes[target_key(plan)]
+    average = target._replace(key=f"{target.key}-average", kind="ema", follows=target.key, receives=())
+    return Plan(plan.nodes | {average.key: average}, plan.edges)
+
+
+def average_key(plan: Plan) -> str | None:
+    return next((key for key, node in plan.nodes.items() if node.follows == target_key(plan)), None)
+
+
 def merge(plans: Iterable[Plan]) -> Plan:
     plans = list(plans)
     nodes = {key: node for plan in plans for key, node in plan.nodes.items()}

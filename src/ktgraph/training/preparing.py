@@ -49,12 +49,13 @@ def open_data(
 def resume_workshop(
     given: Mapping[str, Any], earlier: Mapping[str, Any], data: Dataset, folder: Path
 ) -> Workshop:
-    stored = earlier["settings"]
-    refuse_conflicts(folder, given, stored | earlier["given"])
+    stored = Settings.from_dict(earlier["settings"])
+    refuse_conflicts(folder, given, stored.to_dict() | earlier["given"])
     settings = replace(
-        Settings.from_dict(stored),
+        stored,
+        methods=tuple(earlier.get("known_methods", {}).values()),  # a study keeps those that it began with
         device=choose_device(given.get("device", earlier["given"].get("device"))),
-        checkpoint_every=given.get("checkpoint_every", stored["checkpoint_every"]),
+        checkpoint_every=given.get("checkpoint_every", stored.checkpoint_every),
     )
     return open_workshop(settings, data, earlier["teachers"])
 
@@ -162,6 +163,8 @@ def announce(workshop: Workshop, data: Dataset) -> None:
         f"Training  {settings.model}, {settings.steps:,} steps, batch {settings.batch_size}, "
         f"pool ratio {settings.pool_ratio}, lr {settings.lr:g}, weight decay {settings.weight_decay:g}, "
         f"{settings.metric}, seed {settings.seed}, {settings.precision} on {settings.device}"
+        + ", scored through an EMA"
+        * settings.ema
     )
 
 

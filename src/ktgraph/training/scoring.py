@@ -53,9 +53,10 @@ def _logits(bank: Bank, data: FoldData, rows: Rows, precision: str) -> Iterator[
     reads = bank.model.reads
     values = data.pixels[0].numel() * 3 // data.width("pixels") if reads == "pixels" else data.width(reads)
     size = max(16, CPU_BATCH_VALUES * (16 if data.device.type == "cuda" else 1) // values)
+    train_mode = bank.module.training
     bank.module.eval()
     for start in range(0, len(rows), size):
         with torch.no_grad(), autocast(data.device, precision):
             logits = bank(as_input(data.read(rows[start : start + size], reads)))
         yield logits
-    bank.module.train(bank.is_trained)
+    bank.module.train(train_mode)

@@ -13,27 +13,28 @@ from ktgraph.training.bank import Bank
 from ktgraph.training.hardware import autocast
 from ktgraph.training.lanes import Lanes
 from ktgraph.training.networks import as_input
-from ktgraph.training.objective import Objective
+from ktgraph.training.objective import Course, Moment, Objective
 from ktgraph.training.plan import POOL_SOURCE
+from ktgraph.training.views import NUMBERS
 
 SGD_MOMENTUM = 0.9
 Inputs = dict[tuple[tuple[str, ...], str, bool], Tensor]
 
 
 class Batch(NamedTuple):
-    inputs: Mapping[tuple[str, str], Tensor]  # by tensor and by "pixels" or "features"
+    inputs: Mapping[tuple[str, str], Tensor]  # by tensor and by "pixels", "features" or NUMBERS
     labels: Tensor
     now: Tensor  # this step's row of the schedule
 
 
 class Step:
     def __init__(
-        self, banks: Sequence[Bank], edges: Sequence[Edge], settings: Settings, classes: int, seed: int
+        self, banks: Sequence[Bank], edges: Sequence[Edge], settings: Settings, course: Course, seed: int
     ) -> None:
         self._banks, self._settings = banks, settings
         self._device = torch.device(settings.device)
         self.lanes = Lanes(banks, self._device, seed)
-        self._classes = torch.arange(classes, device=self._device)
+        self._classes = torch.arange(course.classes, device=self._device)
         self._parameters = [parameter for bank in banks for parameter in bank.parameters]
 
         received = {view: self._keys(bank for bank in banks if view in bank.receives) for view in VIEWS}
@@ -42,7 +43,7 @@ class Step:
             for name in ("labelled", POOL_SOURCE)
         }
         taught["labelled"] = [LABEL, *received["labelled"], *taught["labelled"]]
-        self.objective = Objective(edges, _rows(taught), _rows(received), self._device)
+        self.objective = Objective(edges, _rows(taught), _rows(received), course)
         self.totals = torch.zeros(len(edges), 2, device=self._device)  # of each edge's loss and pass rate
 
         self._by_lr: dict[float, list[Bank]] = {}
@@ -61,7 +62,8 @@ class Step:
             parameter.grad = None
         inputs = self._inputs(batch)  # held until the step ends, as other streams read them
         taught, received = self._forward(inputs, batch)
-        total, each_edge = self.objective(taught, received, batch.labels, progress)
+        images = {view: numbers for (view, reads), numbers in batch.inputs.items() if reads == NUMBERS}
+        total, each_edge = self.objective(taught, received, Moment(batch.labels, images, progress))
         total.backward()
         with torch.no_grad():
             self.totals += each_edge

@@ -12,7 +12,7 @@ from torch import Tensor
 from ktgraph.data import Fold, Splits
 from ktgraph.training.bank import Bank
 from ktgraph.training.classifier import Classifier
-from ktgraph.training.cohort import Cohort
+from ktgraph.training.cohort import Cohort, as_trained
 from ktgraph.training.hardware import keep_freed_memory, memory_bytes, to_device
 from ktgraph.training.networks import placed
 from ktgraph.training.plan import POOL_SOURCE, Plan, PlannedNode, merge
@@ -49,7 +49,7 @@ class Trainer:
         pretrained: Mapping[str, Mapping[str, Tensor]],
     ) -> Cohort:
         """`pretrained` has the weights of each pretrained node, by key."""
-        banks = list(self._banks(merge(plans), seed))
+        banks = list(self._banks(merge(as_trained(plan, self.settings) for plan in plans), seed))
         for bank in banks:
             for place, node in enumerate(bank.nodes):
                 if node.kind == "pretrained":
@@ -78,14 +78,19 @@ class Trainer:
 
     def _bank(self, nodes: Sequence[PlannedNode], source_only: tuple[str, ...], seed: int) -> Bank:
         module = self.workshop.build(nodes[0].model, seed, [node.init for node in nodes])
-        return Bank(nodes, source_only, self.workshop.model(nodes[0].model), placed(module, self.device))
+        model = self.workshop.model(nodes[0].model)
+        return Bank(nodes, source_only, model, placed(module, self.device), self._in_train_mode(nodes[0]))
+
+    def _in_train_mode(self, node: PlannedNode) -> bool:
+        return node.kind == "trained" or (node.kind == "ema" and self.settings.ema_on_batch_statistics)
 
     def _banks(self, plan: Plan, seed: int) -> Iterator[Bank]:
-        def role(node: PlannedNode) -> tuple[str, tuple[str, ...]]:
-            return node.model, node.receives
+        def role(node: PlannedNode) -> tuple[str, tuple[str, ...], bool, bool]:
+            is_idle = not (node.receives or plan.source_only[node.key])  # an average that is only scored
+            return node.model, node.receives, is_idle, self._in_train_mode(node)
 
         ordered = sorted(plan.nodes.values(), key=lambda node: (role(node), plan.source_only[node.key]))
-        for (model, receives), alike in itertools.groupby(ordered, role):
+        for (model, receives, *_), alike in itertools.groupby(ordered, role):
             nodes, most = list(alike), 1
             if self.workshop.model(model).stacks:
                 images = sum(map(self.settings.batch_of, receives or [POOL_SOURCE]))

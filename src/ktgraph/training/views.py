@@ -18,6 +18,9 @@ from ktgraph.training.hardware import to_device
 
 Rows = NDArray[np.int64]
 Need = tuple[str, str]  # a tensor, and what a model reads of it
+NUMBERS = (
+    "numbers"  # in place of what a model reads: each image's place among the labelled ones or in the pool
+)
 BLOCK_VALUES = (
     1 << 22
 )  # several steps are augmented at once, which spreads the cost of launching each operation
@@ -47,6 +50,9 @@ class FoldData:
     def pool_fingerprint(self) -> str:
         return self.splits.fingerprint(self.fold.pool)
 
+    def drawn_by(self, tensor: str) -> Rows:
+        return self.fold.labelled if tensor == "labelled" else self.fold.pool
+
     def width(self, reads: str) -> int:
         """The channels or the features that a model takes."""
         return (self.features if reads != "pixels" and self.features is not None else self.pixels).shape[-1]
@@ -67,8 +73,8 @@ class Views:
         self._data, self._settings, self._seed, self._needs = data, settings, seed, needs
         labelled, pool = data.fold.labelled, data.fold.pool
         classes = data.splits.labels[labelled] * (settings.metric == "balanced-accuracy")
-        self._labelled = Sampler(labelled, classes, seed_of(seed, "labelled"))
-        self._pool = Sampler(pool, np.zeros_like(pool), seed_of(seed, "pool"))
+        self._labelled = Sampler(np.arange(len(labelled)), classes, seed_of(seed, "labelled"))
+        self._pool = Sampler(np.arange(len(pool)), np.zeros_like(pool), seed_of(seed, "pool"))
         pixels = data.pixels[0].numel() * settings.batch_of("pool") * any("pixels" in need for need in needs)
         self._block_steps = min(BLOCK_STEPS, max(1, BLOCK_VALUES // max(pixels, 1)))
         self._steps = range(0)
@@ -87,7 +93,8 @@ class Views:
 
         labelled, pool = self._labelled.at(positions("labelled")), self._pool.at(positions("pool"))
         self._steps = steps
-        self._labels = to_device(self._data.splits.labels[labelled], self._data.device).view(len(steps), -1)
+        labels = self._data.splits.labels[self._data.fold.labelled[labelled]]
+        self._labels = to_device(labels, self._data.device).view(len(steps), -1)
         self._blocks = {
             (tensor, reads): self._view(
                 tensor, reads, labelled if tensor == "labelled" else pool, positions(tensor)
@@ -95,7 +102,10 @@ class Views:
             for tensor, reads in self._needs
         }
 
-    def _view(self, tensor: str, reads: str, rows: Rows, positions: Rows) -> Tensor:
+    def _view(self, tensor: str, reads: str, numbers: Rows, positions: Rows) -> Tensor:
+        if reads == NUMBERS:
+            return to_device(numbers, self._data.device)
+        rows = self._data.drawn_by(tensor)[numbers]
         seed, strong = seed_of(self._seed, "view", tensor), tensor == "strong"
         if reads == "pixels":
             draws = uniform(seed, positions, COLUMNS)

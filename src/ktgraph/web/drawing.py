@@ -26,10 +26,14 @@ PENS = {
     "negative_linear": Pen("#b85000", "10 4 2 4", "↘"),
     "threshold": Pen("#7a3fb0", "4 4", "τ"),
     "correct": Pen("#0067a5", "16 4", "✓"),
+    "flexmatch": Pen("#8a6d00", "7 3", "flex"),
+    "freematch": Pen("#007a8a", "2 3", "free"),
+    "softmatch": Pen("#b0305c", "12 3 2 3 2 3", "soft"),
     "cross-entropy": Pen("#39424f", "none", "CE"),
     "kl": Pen("#0067a5", "10 4", "KL"),
     "pseudo": Pen("#b85000", "4 4", "PL"),
     "mse": Pen("#00795a", "10 4 2 4", "SE"),
+    "sharpened": Pen("#7a3fb0", "16 4", "SH"),
 }
 FOLLOWS = Pen("#6b7482", "1 4", "EMA")
 TARGET_COLOURS, FROZEN_COLOURS, OTHER_COLOURS = (
