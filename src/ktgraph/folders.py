@@ -1,4 +1,4 @@
-"""The folders of runs and studies: their manifest, format version and lock."""
+"""The folders of runs, studies and comparisons: their manifest, format version and lock."""
 
 import json
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from ktgraph.storage import write_text
 
 FORMAT = 1
 LOCK = ".lock"
-Kind = Literal["run", "study"]
+Kind = Literal["run", "study", "comparison"]
 
 
 def manifest_path(folder: Path, kind: Kind) -> Path:
