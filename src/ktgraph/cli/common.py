@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from ktgraph.text import inert
+
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 Keep = Annotated[
     list[str] | None,
@@ -63,15 +65,7 @@ def print_json_list(items: Iterable[Any]) -> None:
 
 
 def print_csv(rows: Iterable[dict[str, Any]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     import csv
-
-    def inert(cell: Any) -> Any:
-        return (
-            f"'{cell}"
-            if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-            else cell
-        )
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for position, row in enumerate(rows):

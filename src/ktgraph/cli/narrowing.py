@@ -174,12 +174,12 @@ def _print_suggestions(analysis: Analysis) -> None:
 
 
 def _print(line: str) -> None:
-    from ktgraph.web.text import printable
+    from ktgraph.text import printable
 
     print(printable(line))
 
 
 def _print_table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]], left: tuple[int, ...]) -> None:
-    from ktgraph.web.text import printable
+    from ktgraph.text import printable
 
     print_table(header, ([printable(cell) for cell in row] for row in rows), left=left)

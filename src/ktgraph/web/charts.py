@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import io
 import re
-import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -18,36 +15,18 @@ from ktgraph.analysis.edf import LOW_SHARE
 from ktgraph.analysis.effects import Effect
 from ktgraph.analysis.rounds import Analysis
 from ktgraph.analysis.suggestions import Preview
+from ktgraph.plotting import as_percent, pen, styled, to_svg
 from ktgraph.storage import digest
-from ktgraph.web.text import printable, shortened
+from ktgraph.text import printable, shortened
 
-COLOURS = ("#0067a5", "#c25400", "#00795a", "#7a3fb0", "#a8327f", "#7d6b00", "#39424f")
-DASHES = ((), (5, 1.5), (1.2, 1.2), (6, 1.5, 1.2, 1.5), (2.5, 2.5))  # each line differs without colour too
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM, LEGEND_ROW = 4.8, 2.45, 0.64, 0.16, 0.1, 0.5, 0.19  # inches
 LEGEND_WIDTH = 76  # characters, of which a line's sample takes about 8
-STYLE: dict[Any, Any] = {
-    "svg.fonttype": "none",  # text stays text: small, searchable and editable
-    "text.parse_math": False,
-    "font.family": "sans-serif",
-    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
-    "font.size": 9.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#8a92a0",
-    "axes.grid": True,
-    "grid.color": "#e6e9ee",
-    "xtick.major.size": 0,
-    "ytick.major.size": 0,
-    "legend.frameon": False,
-    "legend.handlelength": 2.8,
-    "legend.labelspacing": 0.35,
-}
 
 
 class Curve(NamedTuple):
     label: str
     points: Sequence[tuple[float, float]]
-    style: int | None  # a place in `COLOURS` and `DASHES`; None is the preview's heavy black line
+    style: int | None  # the number of a `pen`; None is the preview's heavy black line
 
 
 def rounds_chart(analysis: Analysis, preview: Preview | None = None) -> str:
@@ -123,10 +102,7 @@ def _drawn(curves: tuple[Curve, ...], x_label: str, y_label: str, is_edf: bool, 
     legend = LEGEND_ROW * -(-len(labels) // columns) + 0.08
     height = TOP + HEIGHT + BOTTOM + legend
     # Charts on one page must not share a clip path: it would vanish with the chart that is folded away.
-    own_ids = {"svg.hashsalt": digest(curves)}
-    with matplotlib.style.context(["default", STYLE | own_ids]), warnings.catch_warnings():
-        # The viewer's fonts draw the text, so a letter that ours lack does no harm.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    with styled(digest(curves)):
         figure = Figure(figsize=(WIDTH, height))
         axes = figure.add_axes(
             (LEFT / WIDTH, (BOTTOM + legend) / height, 1 - (LEFT + RIGHT) / WIDTH, HEIGHT / height)
@@ -138,18 +114,14 @@ def _drawn(curves: tuple[Curve, ...], x_label: str, y_label: str, is_edf: bool, 
             figure.legend(
                 lines, labels, loc="lower center", ncols=columns, borderaxespad=0, columnspacing=1.2
             )
-        written = io.StringIO()
-        figure.savefig(written, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return _embeddable(written.getvalue(), f"{y_label} against {x_label.lower()}")
+        svg = to_svg(figure)
+    return _embeddable(svg, f"{y_label} against {x_label.lower()}")
 
 
 def _plot(axes: Axes, curve: Curve, is_edf: bool) -> Any:
-    pen: dict[str, Any] = {"color": "#11151c", "linewidth": 2.6}
-    if curve.style is not None:
-        colour, dashes = COLOURS[curve.style % len(COLOURS)], DASHES[curve.style % len(DASHES)]
-        pen = {"color": colour, "linewidth": 1.6, "linestyle": (0, dashes) if dashes else "-"}
-    pen |= {"drawstyle": "steps-post"} if is_edf else {"marker": "o", "markersize": 2.8, "clip_on": False}
-    return axes.plot(*zip(*curve.points, strict=True), **pen)[0]
+    line: dict[str, Any] = {"color": "#11151c", "linewidth": 2.6} if curve.style is None else pen(curve.style)
+    line |= {"drawstyle": "steps-post"} if is_edf else {"marker": "o", "markersize": 2.8, "clip_on": False}
+    return axes.plot(*zip(*curve.points, strict=True), **line)[0]
 
 
 def _label_axes(axes: Axes, x_label: str, y_label: str, is_edf: bool) -> None:
@@ -161,7 +133,7 @@ def _label_axes(axes: Axes, x_label: str, y_label: str, is_edf: bool) -> None:
     if is_edf:
         axes.set_yticks([0, LOW_SHARE, 0.5, 0.75, 1])
     for axis in (axes.xaxis, axes.yaxis) if is_edf else (axes.yaxis,):
-        axis.set_major_formatter(lambda fraction, _: f"{round(100 * fraction, 4):g}%")
+        axis.set_major_formatter(as_percent)
 
 
 def _embeddable(svg: str, description: str) -> str:

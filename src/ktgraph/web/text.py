@@ -2,15 +2,8 @@
 
 from collections.abc import Iterable
 
-
-def printable(text: str) -> str:
-    """Without the control characters that would drive a terminal or break an XML file."""
-    return "".join(character if character.isprintable() or character == "\n" else "�" for character in text)
-
-
-def shortened(text: str, limit: int) -> str:
-    """Cut from the middle, since long names and paths tend to differ at their ends."""
-    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-((limit - 1) // 2) :]}"
+from ktgraph.text import printable as printable
+from ktgraph.text import shortened as shortened
 
 
 def count(number: int | None) -> str:
