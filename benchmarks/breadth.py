@@ -87,12 +87,23 @@ def features(root):
             lambda f: ktgraph.train("fixmatch", f / "arrays.npz", **given(f)),
         )
 
+    def table_options(folder):
+        count = len(np.load(folder / "arrays.npz")["train_labels"])
+        asked = {"methods": "supervised,fixmatch", "labels": "100,200", "seeds": 2, "val": count // 10}
+        return asked | {"model": "tiny", "steps": 1, "out": next(fresh)}
+
     run = root / "run"
     return [
         reading("Read folders", "files"),
         reading("Read folders, warm", "files", cold=False),
         *(reading(f"Read {name}", form) for name, form in FORMS.items()),
         training("`train`, one step of `tiny`", model="tiny"),
+        (
+            "`compare`, 8 one-step trainings",
+            True,
+            lambda f: ("compare", "--data", f / "arrays.npz", *flags(table_options(f))),
+            lambda f: ktgraph.compare(f / "arrays.npz", **table_options(f)),
+        ),
         training("Cache features of a tenth, 64 px", 10, backbone=DEFAULT_BACKBONE, image_size=64, draws=3),
         (
             "`evaluate` ResNet32",

@@ -68,6 +68,19 @@ def test_the_graph_and_space_files(tmp_path):
     assert answer("space", tmp_path / "space.yaml")["choices"]["aux2-to-target.weight"] == ["1", "4"]
 
 
+def test_the_guide_to_comparing(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for language, code in blocks("docs/comparing.md", "sh", "python"):
+        if language == "python":
+            exec(code.replace("steps=300", "steps=3"), {})
+        for line in code.replace("\\\n", "").splitlines() if language == "sh" else ():
+            # Of an option that is given twice, the last counts.
+            short = ["--steps", 3] + ["--trials", len(ktgraph.known_methods()) + 2] * ("--trials" in line)
+            printed(*shlex.split(line)[1:], *short * line.startswith("ktgraph compare"))
+    assert [row["state"] for row in ktgraph.Comparison("table").rows] == ["complete"] * 8
+    assert "fixmatch leads by" in capsys.readouterr().out
+
+
 def test_the_example_of_own_parts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ((_, code),) = blocks("docs/reference.md", "python")

@@ -1,4 +1,6 @@
 from .canonical import graph_key as graph_key
+from .comparing.compare import compare as compare
+from .comparing.comparison import Comparison as Comparison
 from .console import quiet as quiet
 from .data import Dataset as Dataset
 from .data import load_data as load_data

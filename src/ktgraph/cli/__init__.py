@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ktgraph import __version__
-from ktgraph.cli import inspecting, narrowing, training, using
+from ktgraph.cli import comparing, inspecting, narrowing, training, using
 from ktgraph.errors import InputError
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -24,6 +24,7 @@ for command in (
     training.demo,
     training.search,
     training.train,
+    comparing.compare,
     inspecting.data,
     inspecting.show,
     inspecting.space,

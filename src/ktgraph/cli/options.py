@@ -93,6 +93,21 @@ SEARCH = {
     **WORKERS,
     "rounds": _option(int, "Narrow the space unattended, for up to this many rounds.", "N"),
 }
+COMPARISON = {
+    "methods": _option(
+        str,
+        "Known methods, graph files, `searched` and `searched-N` (N nodes). Default: the known ones.",
+        "A,B",
+    ),
+    "labels": _option(str, "Label counts, one for each column. Default: the data's own labels.", "N,M"),
+    "seeds": _option(
+        int, "Trainings of each cell; each moves --seed and --split-seed by one. Default: 3.", "N"
+    ),
+    **{name: option for name, option in TRAINING.items() if name not in ("labels", "keep_splits")},
+    **{name: option for name, option in SEARCH.items() if name not in WORKERS},
+    "budget": _option(str, "Wall-clock time for each search: 90s, 30m, 8h.", "TIME"),
+    "trials": _option(int, "Distinct graphs in each search, known methods included.", "N"),
+}
 
 
 def taking(*groups: dict[str, Any]) -> Callable[[Command], Command]:

@@ -1,0 +1,1 @@
+"""Methods against label counts, over seeds, with the same splits and settings for all."""
