@@ -1,5 +1,6 @@
 """The folders of runs, studies and comparisons: their manifest, format version and lock."""
 
+import errno
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import Any, Literal
 import filelock
 
 from ktgraph.errors import InputError
-from ktgraph.storage import write_text
+from ktgraph.storage import ABANDONED_AFTER, cache_root, remove_leftovers, write_text
 
 FORMAT = 1
 LOCK = ".lock"
@@ -55,20 +56,33 @@ def locked(folder: Path) -> Iterator[None]:
     """Be the folder's only writer. The system frees the lock when the process dies, however it dies."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        held = filelock.FileLock(folder / LOCK).acquire(timeout=1)
+        held = _lock(folder).acquire(timeout=1)
     except filelock.Timeout:
         raise InputError(f"another ktgraph is working in {folder}. Stop it, or wait for it to end.") from None
     except OSError as error:
+        if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise InputError(
+                f"--out: the disk of {folder} has no file locks, so two writers could damage it. Use another disk, "
+                "or mount this one with locks: `flock` on Lustre, and without `nolock` on NFS."
+            ) from None
         raise InputError(f"--out: cannot write to {folder}: {error.strerror}.") from None
     with held:
+        remove_leftovers(folder)
+        for kind in ("features", "teachers"):
+            remove_leftovers(cache_root() / kind, ABANDONED_AFTER)
         yield
 
 
 def is_locked(folder: Path) -> bool:
     try:
-        with filelock.FileLock(folder / LOCK, timeout=0):
+        with _lock(folder).acquire(timeout=0):
             return False
     except filelock.Timeout:
         return True
     except OSError:  # a read-only copy
         return False
+
+
+def _lock(folder: Path) -> filelock.BaseFileLock:
+    # A soft lock is a mere file, which a dead writer on another machine would leave in the way.
+    return filelock.FileLock(folder / LOCK, fallback_to_soft=False)

@@ -5,7 +5,10 @@ The rollback journal is kept, because WAL mode is not safe on the network disks 
 
 from __future__ import annotations
 
+import errno
 import json
+import os
+import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +19,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ktgraph.errors import InputError
 from ktgraph.graph import Graph
 from ktgraph.graph_file import parse, to_dict
 from ktgraph.space import Combination, Space
@@ -89,18 +93,43 @@ class Draws:
 
 class Records:
     def __init__(self, path: Path, *, create: bool = False) -> None:
-        self._db = sqlite3.connect(path, timeout=60, isolation_level=None)
-        if create:
-            self._db.executescript(SCHEMA)
+        self._path = path
+        with self._writing():
+            self._db = sqlite3.connect(path, timeout=60, isolation_level=None)
+            if create:
+                self._db.executescript(f"BEGIN; {SCHEMA} COMMIT;")
+        if not (create or self._has_begun()):
+            self.close()
+            raise InputError(
+                f"{path.parent} has only just been started. Go on: ktgraph search --out {path.parent}"
+            )
 
     def close(self) -> None:
         self._db.close()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        self._db.execute("BEGIN IMMEDIATE")
-        with self._db:
+        with self._writing():
+            self._db.execute("BEGIN IMMEDIATE")
+            with self._db:
+                yield
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """SQLite rolls back a write that fails. Its failure is then told as that of any other file."""
+        try:
             yield
+        except sqlite3.OperationalError as error:
+            kind = error.sqlite_errorcode & 0xFF
+            if kind not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
+                raise
+            is_full = kind == sqlite3.SQLITE_FULL or not shutil.disk_usage(self._path.parent).free
+            number = errno.ENOSPC if is_full else errno.EIO
+            raise OSError(number, os.strerror(number), str(self._path)) from error
+
+    def _has_begun(self) -> bool:
+        tables = self._db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
+        return bool(tables and self._db.execute("SELECT count(*) FROM rounds").fetchone()[0])
 
     def rounds(self) -> list[Round]:
         rows = self._db.execute("SELECT * FROM rounds ORDER BY rowid")
@@ -124,11 +153,12 @@ class Records:
 
     def save_round(self, round: Round) -> None:
         fixed = round.name, round.parent, json.dumps(round.space.to_dict()), json.dumps(round.keep)
-        self._db.execute(
-            "INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
-            "undone = ?5, budget = ?6, trials = ?7, seconds = ?8, result = ?9",
-            (*fixed, round.undone, round.budget, round.trials, round.seconds, json.dumps(round.result)),
-        )
+        with self._writing():
+            self._db.execute(
+                "INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+                "undone = ?5, budget = ?6, trials = ?7, seconds = ?8, result = ?9",
+                (*fixed, round.undone, round.budget, round.trials, round.seconds, json.dumps(round.result)),
+            )
 
     def trials(self) -> list[Trial]:
         return list(map(Trial._make, self._db.execute("SELECT * FROM trials ORDER BY id")))

@@ -1,8 +1,7 @@
 """The end of a round: the verdict, then the test split, then the winner's run in `best/`."""
 
-import shutil
-from collections.abc import Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,14 +13,13 @@ from ktgraph.graph_file import to_dict
 from ktgraph.methods import fallback
 from ktgraph.metrics import accuracy, tally
 from ktgraph.records import Trial
-from ktgraph.searching.coordinator import Coordinator
+from ktgraph.searching.coordinator import DIVERGED, Coordinator
 from ktgraph.searching.ledger import CHECKPOINTS
 from ktgraph.searching.verdict import judge
-from ktgraph.training.clock import OutOfTime
 from ktgraph.training.delivery import deliver
-from ktgraph.training.jobs import Job, Outcome, run_job
+from ktgraph.training.jobs import Job, Outcome
 from ktgraph.training.trainer import ALL_LABELS, Trainer
-from ktgraph.winners import BEST, install
+from ktgraph.winners import BEST, install, staging
 
 
 def validation_of(trainer: Trainer) -> Validation:
@@ -31,17 +29,25 @@ def validation_of(trainer: Trainer) -> Validation:
     )
 
 
+def all_failed(trials: Iterable[Trial]) -> InputError:
+    causes = Counter(trial.error for trial in trials if trial.error)
+    advice = (
+        "Start a new --out with a lower --lr."
+        if causes.keys() == {DIVERGED}
+        else "Run the command again once that is put right. A new --out with a smaller --batch-size needs less memory."
+    )
+    return InputError(
+        f"every known method failed: {'; '.join(cause for cause, _ in causes.most_common(3))}. {advice}"
+    )
+
+
 def close_round(
     coordinator: Coordinator, runs: Mapping[str, list[Trial]], manifest: Mapping[str, Any], seeds_wanted: int
 ) -> None:
     trainer, ledger, book = coordinator.trainer, coordinator.ledger, coordinator.book
     splits, validation = trainer.splits, validation_of(trainer)
     if not any(key in book.known for key in runs):
-        causes = sorted({trial.error for trial in book.trials.values() if trial.error})
-        raise InputError(
-            f"every known method failed ({', '.join(causes)}). Start a new --out with a lower --lr if they "
-            "diverged, or a smaller --batch-size if memory ran out."
-        )
+        raise all_failed(book.trials.values())
     coordinator.display.phase("delivering the winner")
     finalists = {key: _Finalist(coordinator, trials) for key, trials in runs.items()}
     rivals = len({key for key, _ in book.trials} - book.known.keys())
@@ -133,16 +139,17 @@ def _deliver(
                 "Training again on all labels did not finish, so the model is one of those that were scored."
             )
         notes = [*notes, note]
+    crew = coordinator.executor.crew
     run_manifest = {name: v for name, v in manifest.items() if name not in ("search", "known_methods")}
     run_manifest |= {
         "round": coordinator.book.round,
+        "threads": crew.lone_threads if fold == ALL_LABELS else crew.threads,
         "settings": {**manifest["settings"], "seed": trial.seed},
     }
-    staged = ledger.folder / f".{BEST}"
-    shutil.rmtree(staged, ignore_errors=True)
     graph = coordinator.book.graphs[trial.graph_key]
-    result = deliver(staged, trainer, graph, outcome, fold, run_manifest, test_accuracy, notes)
-    install(ledger.folder, staged)
+    with staging(ledger.folder / BEST) as staged:
+        result = deliver(staged, trainer, graph, outcome, fold, run_manifest, test_accuracy, notes)
+        install(ledger.folder, staged)
     return result | {"on_all_labels": fold == ALL_LABELS}
 
 
@@ -158,11 +165,7 @@ def _on_all_labels(coordinator: Coordinator, trial: Trial) -> Outcome | None:
         coordinator.ledger.folder / CHECKPOINTS / f"all-labels-{coordinator.ledger.checkpoint(trial).name}"
     )
     graph = coordinator.book.graphs[trial.graph_key]
-    job = Job([graph], [checkpoint], trial.seed, trial.steps, trial.steps, [ALL_LABELS])
-    with suppress(OutOfTime):
-        (outcome,) = run_job(coordinator.trainer, job, coordinator.clock)
-        return None if outcome.diverged else outcome
-    return None
+    return coordinator.alone(Job([graph], [checkpoint], trial.seed, trial.steps, trial.steps, [ALL_LABELS]))
 
 
 def _notes_on_finals(trials: list[Trial], seeds_wanted: int) -> list[str]:

@@ -1,6 +1,5 @@
 """A search's progress on standard error: a live panel on a terminal, and a line now and then in a log."""
 
-import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -13,23 +12,19 @@ from rich.table import Table
 from rich.text import Text
 
 from ktgraph.console import LINE_EVERY, say, stderr
-from ktgraph.records import Round
-from ktgraph.searching.book import Book
+from ktgraph.searching.ledger import Ledger
 from ktgraph.settings import elapsed
 from ktgraph.wording import outline
 
-LEADERS = 5
 PANEL_EVERY = 0.25
 
 
 class Display:
-    def __init__(self, book: Book, round: Round, spent: Callable[[], float]) -> None:
-        self._book, self._round, self._spent = book, round, spent
+    def __init__(self, ledger: Ledger, spent: Callable[[], float]) -> None:
+        self._ledger, self._round, self._spent = ledger, ledger.round, spent
         self._live: Live | None = None
         self._shown_at = -math.inf
         self._phase, self._work = "", ""
-        self._leaders: list[tuple[float, str]] = []
-        self._done = 0
 
     @contextmanager
     def open(self) -> Iterator[None]:
@@ -41,38 +36,34 @@ class Display:
 
     def phase(self, name: str) -> None:
         self._phase, self._work, self._shown_at = name, "", -math.inf
-        self.refresh(changed=True)
+        self.refresh()
 
-    def working(self, graphs: int, steps: int) -> None:
-        self._work = f"training {graphs} graph{'s' * (graphs > 1)} to step {steps:,}"
+    def working(self, graphs: int, workers: int) -> None:
+        self._work = f"training {graphs:,} graph{'s' * (graphs != 1)}" + f" on {workers:,} workers" * (
+            workers > 1
+        )
 
-    def refresh(self, *, changed: bool = False) -> None:
-        book = self._book
-        if changed:
-            self._done = len(
-                {t.graph_key for t in book.trials.values() if t.round == book.round and t.reached}
-            )
-            self._leaders = [
-                (trial.score or 0, book.known.get(trial.graph_key) or outline(book.graphs[trial.graph_key]))
-                for trial in itertools.islice(book.in_space(book.ranked(book.steps)), LEADERS)
-            ]
+    def refresh(self) -> None:
         if time.monotonic() - self._shown_at < (
             PANEL_EVERY if self._live else max(LINE_EVERY, self._spent() / 10)
         ):
             return
         self._shown_at = time.monotonic()
-        share = max(
-            self._spent() / (self._round.budget or math.inf), self._done / (self._round.trials or math.inf)
-        )
+        book, done = self._ledger.book, len(self._ledger.scored)
+        leaders = [
+            (trial.score or 0, book.known.get(trial.graph_key) or outline(book.graphs[trial.graph_key]))
+            for trial in self._ledger.leaders
+        ]
+        share = max(self._spent() / (self._round.budget or math.inf), done / (self._round.trials or math.inf))
         left = f", {elapsed(self._spent() * max(1 / share - 1, 0))} left" if share else ""
-        status = f"Round {book.round}, {self._phase}: {self._done:,} graphs in {elapsed(self._spent())}{left}"
+        status = f"Round {book.round}, {self._phase}: {done:,} graphs in {elapsed(self._spent())}{left}"
         if not self._live:
-            say(status + "".join(f"; leader {score:.1%} {name}" for score, name in self._leaders[:1]))
+            say(status + "".join(f"; leader {score:.1%} {name}" for score, name in leaders[:1]))
             return
         table = Table.grid(padding=(0, 2))
         table.add_column(justify="right", style="bold", no_wrap=True, min_width=6)
         table.add_column(no_wrap=True, overflow="ellipsis", max_width=max(stderr.width - 10, 10))
-        for score, name in self._leaders:
+        for score, name in leaders:
             table.add_row(Text(f"{score:.1%}"), Text(name))
         bar = ProgressBar(total=1, completed=min(share, 1), width=min(stderr.width, 72))
         self._live.update(

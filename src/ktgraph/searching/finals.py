@@ -12,7 +12,7 @@ from ktgraph.searching.book import Request
 from ktgraph.searching.coordinator import LAST_OVERRUN, OVERRUN, Coordinator
 from ktgraph.searching.pace import Pace
 from ktgraph.training.clock import OutOfTime
-from ktgraph.training.jobs import run_job
+from ktgraph.training.hardware import using_threads
 
 DELIVERY_SECONDS = 0.5
 MARGIN = 1.05
@@ -64,35 +64,41 @@ class Finals:
             return 0.0
         # Challengers that are still to be found are taken to cost what the finalists so far do.
         places = 1 + self._format.known + self._format.challengers
-        each_seed = self._coordinator.pace.cohort(graphs, self._book.steps) * max(1, places / len(graphs))
-        return MARGIN * (self._format.seeds * each_seed + self._closing(graphs))
+        runs = self._spread(graphs, self._format.seeds) * max(1, places / len(graphs))
+        return MARGIN * (runs + self._closing(graphs))
 
     def run(self) -> dict[str, list[Trial]]:
         """Each finalist's complete trials, on the same seeds for all. With no finals, the search's own."""
         coordinator, book, finalists = self._coordinator, self._book, self._affordable()
         graphs = [book.graphs[trial.graph_key] for trial in finalists]
-        seeds: list[int] = []
+        wanted = range(self._first_seed, self._first_seed + self._format.seeds * bool(graphs))
         coordinator.allow(self._closing(graphs) if graphs else 0, LAST_OVERRUN)
-        try:
-            for seed in range(self._first_seed, self._first_seed + self._format.seeds * bool(graphs)):
-                coordinator.display.phase(f"finals, seed {len(seeds) + 1} of {self._format.seeds}")
-                begun = any((trial.graph_key, seed) in self._ledger.finals for trial in finalists)
-                needed = coordinator.pace.cohort(graphs, book.steps) + self._closing(graphs)
-                if not begun and needed > coordinator.left + OVERRUN * coordinator.budget:
-                    break
-                coordinator.finish(
-                    self._ledger.enrol([Request(g, "final", book.steps) for g in graphs], seed)
-                )
-                seeds.append(seed)
-        except OutOfTime:
-            pass
+        with suppress(OutOfTime):
+            done = 0
+            while seeds := self._next_seeds(finalists, wanted[done:]):
+                span = f"seed {done + 1}" if len(seeds) == 1 else f"seeds {done + 1} to {done + len(seeds)}"
+                coordinator.display.phase(f"finals, {span} of {len(wanted)}")
+                requests = [Request(graph, "final", book.steps) for graph in graphs]
+                coordinator.finish([t for seed in seeds for t in self._ledger.enrol(requests, seed)])
+                done += len(seeds)
         self._ledger.abandon(list(self._ledger.running.values()))
         coordinator.allow(0, LAST_OVERRUN)
-        if not seeds:
+        held = [s for s in wanted if all((t.graph_key, s) in self._ledger.finals for t in finalists)]
+        if not held:
             return self._without_finals(finalists)
-        runs = {t.graph_key: [self._ledger.finals[t.graph_key, seed] for seed in seeds] for t in finalists}
+        runs = {t.graph_key: [self._ledger.finals[t.graph_key, seed] for seed in held] for t in finalists}
         sound = {key: trials for key, trials in runs.items() if all(t.state == "complete" for t in trials)}
         return sound if any(key in book.known for key in sound) else self._without_finals(finalists)
+
+    def _next_seeds(self, finalists: Sequence[Trial], wanted: range) -> range:
+        """One for each worker, as far as they were begun or there is time for them."""
+        coordinator, graphs = self._coordinator, [self._book.graphs[trial.graph_key] for trial in finalists]
+        for count in range(min(len(wanted), coordinator.workers), 0, -1):
+            begun = any((trial.graph_key, wanted[count - 1]) in self._ledger.finals for trial in finalists)
+            needed = self._spread(graphs, count) + self._closing(graphs)
+            if begun or needed <= coordinator.left + OVERRUN * coordinator.budget:
+                return wanted[:count]
+        return wanted[:0]
 
     def _affordable(self) -> list[Trial]:
         """The last wave may have put costly graphs in the lead. The weakest of them give way before a seed does."""
@@ -101,7 +107,7 @@ class Finals:
         begun = {key for key, seed in self._ledger.finals if seed in seeds}
         while sum(trial.graph_key not in book.known for trial in finalists) > 1:
             graphs = [book.graphs[trial.graph_key] for trial in finalists]
-            needed = len(seeds) * coordinator.pace.cohort(graphs, book.steps) + self._closing(graphs)
+            needed = self._spread(graphs, len(seeds)) + self._closing(graphs)
             if (
                 finalists[-1].graph_key in begun
                 or needed <= coordinator.left + OVERRUN * coordinator.budget / 2
@@ -116,13 +122,18 @@ class Finals:
         for trial in challenger:
             if not self._ledger.has_kept(trial):  # it took the lead only when narrowing removed others
                 coordinator = self._coordinator
-                with suppress(OutOfTime):
-                    job = coordinator.job([trial], trial.steps)
-                    self._ledger.keep(trial, run_job(coordinator.trainer, job, coordinator.clock)[0])
+                if outcome := coordinator.alone(coordinator.job([trial], trial.steps)):
+                    self._ledger.keep(trial, outcome)
         entered = [trial for trial in full if trial.graph_key in self._book.known] + challenger
         return {trial.graph_key: [trial] for trial in entered if self._ledger.has_kept(trial)}
+
+    def _spread(self, graphs: Sequence[Graph], seeds: int) -> float:
+        return self._coordinator.pace.spread(graphs, self._book.steps, seeds, self._coordinator.workers)
 
     def _closing(self, graphs: Sequence[Graph]) -> float:
         splits = self._coordinator.trainer.splits
         refits = splits.all_labels is not None
-        return closing_seconds(self._coordinator.pace, graphs, self._format.seeds, refits, len(splits.test))
+        with using_threads(self._coordinator.executor.crew.lone_threads):
+            return closing_seconds(
+                self._coordinator.pace, graphs, self._format.seeds, refits, len(splits.test)
+            )

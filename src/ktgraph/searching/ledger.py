@@ -1,5 +1,6 @@
 """The only writer of a study's records and files. It keeps the book in step with them."""
 
+import bisect
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from ktgraph.training.jobs import Outcome
 
 CHECKPOINTS, KEPT = "checkpoints", "weights"
 PREDICTIONS = ":predictions"
+LEADERS = 5
 
 
 class Ledger:
@@ -23,6 +25,10 @@ class Ledger:
         self.folder, self.records, self.round, self.book = folder, records, round, book
         self.finals: dict[tuple[str, int], Trial] = {}  # by graph key and seed
         self.running: dict[int, Trial] = {}
+        # Kept up to date trial by trial, so that a large study costs no more for each than a small one.
+        self.leaders: list[Trial] = []  # the best full runs
+        self.scored: set[str] = set()  # this round's graphs that have a score
+        self._to_beat = 0.0  # the best full run that is not a known method's
         self._last_id = 0
         book.graphs, book.draws = records.graphs(), len(records.drawn_trials(round))
         for trial in records.trials():
@@ -30,6 +36,7 @@ class Ledger:
             if trial.round == round.name and trial.origin in ("uniform", "proposed"):
                 for step, score in (records.detail(trial.id, "rungs") or {}).items():
                     book.rungs.setdefault(int(step), {})[trial.id] = score
+        self._rank(book.trials.values())
         self.abandon([trial for trial in self.running.values() if trial.round != round.name])
 
     def save_round(self, **changes: object) -> None:
@@ -58,10 +65,8 @@ class Ledger:
 
     def record(self, results: Sequence[tuple[Trial, Outcome]]) -> None:
         """Weights are written before the record that promises them, and checkpoints removed after it."""
-        scores = (
-            t.score or 0 for t in self.book.in_space(self.book.ranked(self.book.steps)) if t.origin != "known"
-        )
-        to_beat = max([next(scores, 0), *(t.score or 0 for t, _ in results if t.origin != "known")])
+        full = [t for t, _ in results if t.state == "complete" and t.steps == self.book.steps]
+        to_beat = max([self._to_beat, *(t.score or 0 for t in full if t.origin not in ("known", "final"))])
         for trial, outcome in results:
             leads = trial.origin in ("known", "final") or (trial.score or 0) >= to_beat
             if trial.state == "complete" and trial.steps == self.book.steps and leads:
@@ -76,14 +81,23 @@ class Ledger:
                         str(s): r[trial.id] for s, r in self.book.rungs.items() if trial.id in r
                     }
                 self._save(trial, **details)
+        self._rank(trial for trial, _ in results)
         self._drop_checkpoints(trial for trial, _ in results if trial.state != "running")
 
     def close(self, trials: Sequence[Trial]) -> None:
         """Record that these trials were pruned, or failed without an outcome."""
+        if not trials:
+            return
         with self.records.transaction():
             for trial in trials:
                 self._save(trial)
         self._drop_checkpoints(trials)
+
+    def reopen(self, trials: Sequence[Trial]) -> None:
+        """Give failed trials another chance."""
+        with self.records.transaction():
+            for trial in trials:
+                self._save(trial._replace(state="running", error=None))
 
     def abandon(self, trials: Sequence[Trial]) -> None:
         """For trials that there is no time to finish. One that has a score at a rung keeps it."""
@@ -123,6 +137,15 @@ class Ledger:
         for path in (*(self.folder / KEPT).glob("*"), *(self.folder / CHECKPOINTS).glob("*")):
             if path not in wanted:
                 path.unlink()
+
+    def _rank(self, trials: Iterable[Trial]) -> None:
+        book, searched = self.book, [trial for trial in trials if trial.origin != "final"]
+        self.scored |= {trial.graph_key for trial in searched if trial.round == book.round and trial.reached}
+        for trial in book.in_space(t for t in searched if t.state == "complete" and t.steps == book.steps):
+            bisect.insort(self.leaders, trial, key=lambda each: (-(each.score or 0), each.id))
+            del self.leaders[LEADERS:]
+            if trial.origin != "known":
+                self._to_beat = max(self._to_beat, trial.score or 0)
 
     def _kept(self, trial: Trial) -> Path:
         return self.folder / KEPT / self.checkpoint(trial).name

@@ -8,6 +8,7 @@ from typing import Any
 from ktgraph.data import Dataset, Splits
 from ktgraph.errors import InputError, in_range, one_of
 from ktgraph.narrowing import narrower_space
+from ktgraph.searching.executors import check_placement
 from ktgraph.searching.planning import known_graphs, plan_search
 from ktgraph.searching.strategies import STRATEGIES
 from ktgraph.settings import refuse_conflicts
@@ -30,6 +31,8 @@ class SearchOptions:
     strategy: str | None
     finals: int | None
     rounds: int | None
+    workers: int | None = None
+    ray: str | None = None
 
     def __post_init__(self) -> None:
         for name, low in (("trials", 1), ("finals", 0), ("rounds", 1)):
@@ -37,6 +40,7 @@ class SearchOptions:
                 in_range(f"--{name}", value, low, whole=True)
         if self.strategy is not None:
             one_of("--strategy", self.strategy, STRATEGIES)
+        check_placement(self.workers, self.ray)
 
     def first_space(self, default: str, given: Mapping[str, Any]) -> Space:
         space = default if self.space is None else self.space
@@ -87,6 +91,7 @@ def new_study(data: Dataset, given: Mapping[str, Any], options: SearchOptions, s
     search = {
         "strategy": options.strategy or "auto",
         "rounds": options.rounds or 1,
+        "workers": options.workers,
         "asked_space": space.to_dict(),
         "nodes": len(space.auxiliaries) + 1,
         "keep": options.restrictions,
@@ -126,7 +131,7 @@ def reopen_study(
         workshop.require(name)
     preparing.announce(workshop, data)
     splits = preparing.split_again(data, workshop, earlier, folder)
-    changes = {name: value for name in ("strategy", "rounds") if (value := getattr(options, name))}
+    changes = {name: value for name in ("strategy", "rounds", "workers") if (value := getattr(options, name))}
     moved = {"origin": data.origin, "options": data.options} if data.origin else {}
     device = {"device": given["device"]} if "device" in given else {}
     manifest = earlier | {

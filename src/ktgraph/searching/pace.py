@@ -1,9 +1,12 @@
-"""How long work will take: the workshop's estimates, corrected by what the jobs so far really took."""
+"""How long work will take: the workshop's estimates, corrected by what the jobs so far really took.
 
-from collections.abc import Callable, Sequence
+Seconds are those of one worker, unless a number of workers is given.
+"""
+
+from collections.abc import Sequence
 
 from ktgraph.graph import Graph
-from ktgraph.training.plan import PlannedNode, merge, plan_of
+from ktgraph.training.plan import merge, plan_of
 from ktgraph.training.teachers import teacher_plan
 from ktgraph.training.workshop import Workshop
 
@@ -30,24 +33,40 @@ class Pace:
         steps: int,
         *,
         folds: int | None = None,
-        is_cached: Callable[[PlannedNode], bool] = lambda node: False,
+        with_teachers: bool = True,
     ) -> float:
         """Training these graphs together, their teachers first, and scoring them."""
         workshop, plan = self.workshop, merge(map(plan_of, graphs))
-        teachers = [node for node in plan.nodes.values() if node.kind == "pretrained" and not is_cached(node)]
+        teachers = [node for node in plan.nodes.values() if node.kind == "pretrained" and with_teachers]
         each_fold = steps * workshop.step_seconds(plan) + SECONDS_PER_GRAPH * len(graphs)
         each_fold += workshop.settings.steps * sum(
             workshop.step_seconds(teacher_plan(node)) for node in teachers
         )
         return self.factor * (folds or self.folds) * each_fold + self.scoring(len(graphs) * self.validated)
 
+    def spread(self, graphs: Sequence[Graph], steps: int, seeds: int, workers: int) -> float:
+        """Training these graphs on each seed. The workers take a seed each, and share out those that are left."""
+        whole = self.cohort(graphs, steps)
+        turns, left = divmod(seeds, workers)
+        if not left:
+            return turns * whole
+        parts = min(workers // left, len(graphs))
+        teachers = whole - self.cohort(graphs, steps, with_teachers=False)
+        longest = max(self.cohort(graphs[i::parts], steps, with_teachers=False) for i in range(parts))
+        return turns * whole + teachers / min(parts, self.folds) + longest
+
     def added(self, graph: Graph, steps: int) -> float:
         """What one more graph adds to a wave."""
+        return self.factor * self.nominal(graph, steps)
+
+    def nominal(self, graph: Graph, steps: int) -> float:
+        """The same, uncorrected."""
         plan = plan_of(graph)
         stacks = all(self.workshop.model(node.model).stacks for node in plan.nodes.values())
         alone, shared = self.workshop.step_seconds(plan), self.workshop.work_seconds(plan)
         step = shared + (alone - shared) * (0.25 if stacks else 1)
-        return self.factor * self.folds * (steps * step + SECONDS_PER_GRAPH) + self.scoring(self.validated)
+        scoring = self.workshop.pass_seconds(self.workshop.settings.model, self.validated)
+        return self.folds * (steps * step + SECONDS_PER_GRAPH) + scoring
 
     def scoring(self, images: int) -> float:
         return self.factor * self.workshop.pass_seconds(self.workshop.settings.model, images)

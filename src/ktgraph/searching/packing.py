@@ -1,9 +1,14 @@
 """Dividing graphs into cohorts that share the most work and fit in memory."""
 
+import heapq
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ktgraph.training.hardware import memory_bytes
 from ktgraph.training.plan import Plan
@@ -12,12 +17,14 @@ from ktgraph.training.workshop import Workshop
 CPU_BYTES = 1.5e9
 CPU_BYTES_OF_SMALL_MODELS = 0.2e9  # by then Python's share is spread thin, and more would only hold memory
 MOST_GRAPHS = 256
+Item = TypeVar("Item")
 
 
-def pack(workshop: Workshop, plans: Sequence[Plan]) -> list[list[int]]:
-    """The positions of each cohort's plans."""
+def pack(workshop: Workshop, plans: Sequence[Plan], sharers: int = 1) -> list[list[int]]:
+    """The positions of each cohort's plans. So many workers as `sharers` use the device's memory at once."""
     device = torch.device(workshop.settings.device)
-    limit = min(CPU_BYTES, memory_bytes(device) / 6) if device.type == "cpu" else memory_bytes(device) / 3
+    memory = memory_bytes(device) / sharers
+    limit = min(CPU_BYTES, memory / 6) if device.type == "cpu" else memory / 3
     if device.type == "cpu" and all(
         workshop.model(n.model).stacks for plan in plans for n in plan.nodes.values()
     ):
@@ -46,3 +53,34 @@ def pack(workshop: Workshop, plans: Sequence[Plan]) -> list[list[int]]:
             held = own
         cohorts[-1].append(place)
     return cohorts
+
+
+def divide(
+    cohorts: Sequence[Sequence[Item]], cost: Callable[[Item], float], parts: int
+) -> list[Sequence[Item]]:
+    """Cut cohorts until there are `parts` of about equal cost, if there are enough graphs. Kin stay together."""
+    if len(cohorts) >= parts:
+        return list(cohorts)
+    costs = [np.array(list(map(cost, cohort))) for cohort in cohorts]
+    counts = [1] * len(cohorts)
+    heap = sorted((-each.sum(), place) for place, each in enumerate(costs) if len(each) > 1)
+    for _ in range(parts - len(cohorts)):
+        if heap:
+            place = heapq.heappop(heap)[1]
+            counts[place] += 1
+            if counts[place] < len(costs[place]):
+                heapq.heappush(heap, (-costs[place].sum() / counts[place], place))
+    return [
+        cohort[first:last]
+        for cohort, each, count in zip(cohorts, costs, counts, strict=True)
+        for first, last in itertools.pairwise(_cuts(each, count))
+    ]
+
+
+def _cuts(costs: NDArray[np.float64], count: int) -> list[int]:
+    """Where to cut a row of costs into so many even pieces, none of them empty."""
+    totals, cuts = np.concatenate([[0], costs.cumsum()]), [0]
+    for left in range(count, 1, -1):
+        nearest = np.abs(totals - totals[cuts[-1]] - (totals[-1] - totals[cuts[-1]]) / left).argmin()
+        cuts.append(min(max(int(nearest), cuts[-1] + 1), len(costs) - left + 1))
+    return [*cuts, len(costs)]

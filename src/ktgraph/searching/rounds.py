@@ -2,25 +2,28 @@
 
 import math
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from ktgraph.console import say
 from ktgraph.errors import InputError
 from ktgraph.methods import REFERENCE, fallback
 from ktgraph.narrowing import analyze, start_round
-from ktgraph.records import Records
+from ktgraph.records import Records, Round, Trial
 from ktgraph.searching.book import Book, Request
-from ktgraph.searching.closing import close_round, validation_of
-from ktgraph.searching.coordinator import OVERRUN, Coordinator
+from ktgraph.searching.closing import all_failed, close_round, validation_of
+from ktgraph.searching.coordinator import DIVERGED, OVERRUN, Coordinator
+from ktgraph.searching.executors import Executor, open_executor
 from ktgraph.searching.finals import Finals, Format
 from ktgraph.searching.ledger import Ledger
-from ktgraph.searching.opening import Opened
+from ktgraph.searching.opening import Opened, SearchOptions
 from ktgraph.searching.pace import Pace
 from ktgraph.searching.planning import known_graphs
 from ktgraph.searching.strategies import STRATEGIES
 from ktgraph.searching.verdict import FEWEST_VALIDATED, independent, too_few
 from ktgraph.settings import duration
 from ktgraph.training.clock import Clock, OutOfTime
+from ktgraph.training.hardware import using_threads
 from ktgraph.training.preparing import open_trainer
 from ktgraph.training.trainer import Trainer
 
@@ -28,12 +31,45 @@ NARROWED_SEEDS = 5
 MOST_FOR_FINALS = 0.7  # of the budget
 
 
-def run_rounds(folder: Path, records: Records, opened: Opened, started: float) -> None:
+def run_rounds(folder: Path, records: Records, opened: Opened, asked: SearchOptions, started: float) -> None:
     trainer = _prepare(records, opened, started)
-    stored, settings = opened.manifest["search"], trainer.settings
-    pace = Pace(
-        trainer.workshop, len(trainer.splits.folds), len(trainer.splits.validated), stored["slowness"]
-    )
+    stored, clock = opened.manifest["search"], Clock(trainer.settings.checkpoint_every)
+    workers = None if asked.ray else stored.get("workers")
+    seconds = _expected_seconds(trainer, records.current_round(), stored["format"]["seeds"])
+    with open_executor(trainer, clock, workers=workers, ray=asked.ray, seconds=seconds) as executor:
+        _announce(executor, asked.ray)
+        # Left to itself on a CPU, a search with no budget owes the user the same result each time.
+        is_default = not (workers or asked.ray) and trainer.device.type == "cpu"
+        _run_rounds(folder, records, opened, executor, is_default, started)
+
+
+def _pace(trainer: Trainer, factor: float = 1.0) -> Pace:
+    return Pace(trainer.workshop, len(trainer.splits.folds), len(trainer.splits.validated), factor)
+
+
+def _expected_seconds(trainer: Trainer, round: Round, seeds: int) -> float:
+    """Roughly, for one process, taking every graph to be like the known methods."""
+    graphs = [graph for _, graph in known_graphs(trainer.settings).values()]
+    each = _pace(trainer).cohort(graphs, trainer.settings.steps) / len(graphs)
+    runs = (round.trials or math.inf) + seeds * len(graphs)
+    return min(each * runs, (round.budget or math.inf) - round.seconds)
+
+
+def _announce(executor: Executor, ray: str | None) -> None:
+    crew = executor.crew
+    if ray or crew.workers > 1:
+        threads = f"{crew.threads} thread{'s' * (crew.threads > 1)}"
+        place = (
+            f"the Ray cluster at {ray}" if ray else f"{crew.gpus} GPUs" if crew.gpus > 1 else "this machine"
+        )
+        say(f"Workers   {crew.workers:,} on {place}, with {threads} each")
+
+
+def _run_rounds(
+    folder: Path, records: Records, opened: Opened, executor: Executor, is_default: bool, started: float
+) -> None:
+    stored, settings = opened.manifest["search"], executor.trainer.settings
+    pace = _pace(executor.trainer, stored["slowness"])
     while True:
         round = records.current_round()
         known = opened.manifest["known_methods"]
@@ -41,7 +77,8 @@ def run_rounds(folder: Path, records: Records, opened: Opened, started: float) -
             round.name, bool(round.parent), round.space, settings.model, settings.steps, settings.seed, known
         )
         ledger = Ledger(folder, records, round, book)
-        coordinator = Coordinator(trainer, ledger, STRATEGIES[stored["strategy"]](book), pace, started)
+        strategy, repeatable = STRATEGIES[stored["strategy"]](book), is_default and not round.budget
+        coordinator = Coordinator(executor, ledger, strategy, pace, started, repeatable=repeatable)
         format = Format(**stored["format"])
         may_narrow = len(records.rounds()) < stored["rounds"]  # undone ones count, so that an undo holds
         if round.parent and stored["finals"] is None and not may_narrow:
@@ -50,7 +87,8 @@ def run_rounds(folder: Path, records: Records, opened: Opened, started: float) -
             with coordinator.display.open():
                 restriction = _run_round(coordinator, format, opened, may_narrow)
         except BaseException:
-            ledger.save_round(seconds=coordinator.spent)
+            with suppress(OSError):  # the first error is the one to report
+                ledger.save_round(seconds=coordinator.spent)
             raise
         if restriction is None:
             return
@@ -104,13 +142,13 @@ def _finish(coordinator: Coordinator, finals: Finals, format: Format, opened: Op
     """An earlier result gives way only to one that has had finals of its own."""
     book, earlier = coordinator.book, coordinator.ledger.round.result
     if not earlier:
-        close_round(coordinator, finals.run(), opened.manifest, format.seeds)
+        _close(coordinator, finals.run(), opened, format)
         return
     has_news = earlier["trainings"] != sum(trial.round == book.round for trial in book.trials.values())
     if has_news or (not earlier["complete"] and finals.seconds() <= coordinator.left):
         runs = finals.run()
         if not format.seeds or any(trials[0].origin == "final" for trials in runs.values()):
-            close_round(coordinator, runs, opened.manifest, format.seeds)
+            _close(coordinator, runs, opened, format)
             return
     more = "--trials" if len(book.tried) >= (coordinator.ledger.round.trials or math.inf) else None
     if coordinator.left < 2 * finals.seconds():
@@ -118,8 +156,15 @@ def _finish(coordinator: Coordinator, finals: Finals, format: Format, opened: Op
     say(f"Round {book.round} is finished." + (f" A larger {more} extends it." if more else ""))
 
 
+def _close(coordinator: Coordinator, runs: dict[str, list[Trial]], opened: Opened, format: Format) -> None:
+    with using_threads(coordinator.executor.crew.lone_threads):  # the workers are idle by now
+        close_round(coordinator, runs, opened.manifest, format.seeds)
+
+
 def _train_known(coordinator: Coordinator, requests: list[Request]) -> None:
     book, limit = coordinator.book, coordinator.ledger.round.trials
+    if earlier := _failed_known(book):  # the search stopped there, and the cause may since have gone
+        coordinator.ledger.reopen([trial for trial in earlier if trial.error != DIVERGED])
     new = [request for request in requests if not book.has(request)]
     coordinator.ledger.enrol(new[: limit and max(limit - len(book.tried), 0)], book.seed)
     waiting = [trial for trial in coordinator.ledger.running.values() if trial.origin == "known"]
@@ -128,8 +173,18 @@ def _train_known(coordinator: Coordinator, requests: list[Request]) -> None:
     try:
         coordinator.finish(waiting)
     except OutOfTime:
-        needed = coordinator.pace.cohort([request.graph for request in requests], book.steps)
+        needed = coordinator.pace.spread(
+            [each.graph for each in requests], book.steps, 1, coordinator.workers
+        )
         raise InputError(
             f"--budget ran out before the known methods were trained, as this machine is slower than it seemed. "
             f"The work is kept: go on with --budget {duration(max(3 * coordinator.spent, 3 * needed))}."
         ) from None
+    if failed := _failed_known(book):
+        raise all_failed(failed)
+
+
+def _failed_known(book: Book) -> list[Trial]:
+    """The known methods' trials, if every one of them failed."""
+    trials = [trial for key in book.known if (trial := book.trials.get((key, book.steps)))]
+    return trials if all(trial.state == "failed" for trial in trials) else []

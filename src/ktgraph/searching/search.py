@@ -17,6 +17,7 @@ from ktgraph.space import Keep, Space
 from ktgraph.spaces import SpaceLike
 from ktgraph.study import RECORDS, Study
 from ktgraph.training import preparing
+from ktgraph.winners import BEST, restore
 
 DEMO: dict[str, Any] = {"labels": 30, "model": "tiny", "aux_models": "tiny,ema", "budget": "2m"}
 
@@ -38,6 +39,8 @@ def search(
     strategy: str | None = None,
     finals: int | None = None,
     rounds: int | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
     started: float | None = None,
     **options: Unpack[Options],
 ) -> Study:
@@ -45,11 +48,12 @@ def search(
 
     `budget` and `trials` are totals for the current round. With `rounds`, the search narrows itself until the
     study has that many. The budget counts from `started`, on `time.monotonic()`, and by default from now.
+    `workers` is a number of processes on this machine, and `ray` the address of a cluster to train on instead.
     """
     started = time.monotonic() if started is None else started
     folder, given = Path(out), checked(options)
     allowed = None if budget is None else seconds("--budget", budget)
-    asked = SearchOptions(space, nodes, keep, allowed, trials, strategy, finals, rounds)
+    asked = SearchOptions(space, nodes, keep, allowed, trials, strategy, finals, rounds, workers, ray)
     with ExitStack() as stack:
         if earlier := earlier_manifest(folder, "study"):
             stack.enter_context(locked(folder))
@@ -63,19 +67,25 @@ def search(
             if earlier_manifest(folder, "study"):
                 raise InputError(f"another ktgraph has just started a study in {folder}. Name a new --out.")
         if earlier and opened.manifest["search"]["strategy"] == "exhaustive":
-            _require_listable(folder)
+            _current_space(folder, earlier).require_listable()
         write_manifest(folder, "study", opened.manifest)
         preparing.save_splits(folder, opened.splits)
         records = stack.enter_context(closing(Records(folder / RECORDS, create=True)))
         round = _current_round(records, opened.manifest["search"], asked)
         _announce(round, opened.manifest["search"])
-        run_rounds(folder, records, opened, started)
+        if not (folder / BEST).exists() and (
+            result := Study(folder).result
+        ):  # a kill fell between two renames
+            restore(folder, result["round"])
+        run_rounds(folder, records, opened, asked, started)
     return Study(folder)
 
 
-def _require_listable(folder: Path) -> None:
-    with Study(folder).records() as records:
-        records.current_round().space.require_listable()
+def _current_space(folder: Path, manifest: dict[str, Any]) -> Space:
+    with closing(Records(folder / RECORDS, create=True)) as records:
+        if records.rounds():
+            return records.current_round().space
+    return Space.from_dict(manifest["search"]["first_round"]["space"])
 
 
 def _current_round(records: Records, stored: dict[str, Any], asked: SearchOptions) -> Round:

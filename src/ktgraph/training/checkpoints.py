@@ -1,5 +1,6 @@
 """Tensors on disk: safetensors, written atomically."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ktgraph.errors import InputError
-from ktgraph.storage import replacing
+from ktgraph.storage import write_bytes
 
 
 def copied(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -23,21 +24,33 @@ def save_tensors(path: Path, state: Mapping[str, Tensor], **notes: float) -> Non
     content = safetensors.torch.save(
         copied(state), {name: str(value) for name, value in notes.items()} or None
     )
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
+    write_bytes(path, content)
 
 
 def load_tensors(path: Path) -> dict[str, Tensor]:
-    try:
-        return safetensors.torch.load(path.read_bytes())
-    except (safetensors.SafetensorError, FileNotFoundError) as error:
-        raise InputError(f"{path} is missing or damaged: {error}") from None
+    return _load(path)[0]
 
 
-def restore(path: Path, live: Mapping[str, Tensor]) -> None:
-    stored = load_tensors(path)
+def restore(path: Path, live: Mapping[str, Tensor]) -> dict[str, str]:
+    """Returns the notes that belong to these very tensors, even if another process replaces the file."""
+    stored, notes = _load(path)
     for name, value in live.items():
         value.copy_(stored[name])
+    return notes
+
+
+def saved_step(path: Path) -> int:
+    return int(load_notes(path).get("step", 0))
+
+
+def _load(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    try:
+        content = path.read_bytes()
+        tensors = safetensors.torch.load(content)
+    except (safetensors.SafetensorError, FileNotFoundError) as error:
+        raise InputError(f"{path} is missing or damaged: {error}") from None
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return tensors, header.get("__metadata__", {})
 
 
 def load_notes(path: Path) -> dict[str, float]:

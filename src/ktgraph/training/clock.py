@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
+
 
 class OutOfTime(Exception):
     """The deadline came. The work so far has been saved."""
@@ -41,14 +43,12 @@ class Clock:
             self._interrupted = True
 
         self._saved_at = time.monotonic()
-        signals = (
-            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        )
+        signals = INTERRUPTS if threading.current_thread() is threading.main_thread() else ()
         before = {number: signal.signal(number, hold) for number in signals}
         try:
             yield
         finally:
             for number, handler in before.items():
-                signal.signal(number, handler)
+                signal.signal(number, handler or signal.SIG_DFL)  # None if it was not set from Python
         if self._interrupted:
             raise KeyboardInterrupt

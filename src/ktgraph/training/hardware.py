@@ -1,23 +1,31 @@
 """The device, the precision and the memory allocator. Every choice follows from the hardware, not a stopwatch."""
 
 import ctypes
+import math
+import os
 import platform
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
+from joblib import cpu_count  # type: ignore[import-untyped, unused-ignore]
 from numpy.typing import NDArray
 
 from ktgraph.errors import InputError
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def choose_device(wanted: str | None) -> str:
+    """It also holds PyTorch to the cores that this process may use, before any estimate counts them."""
+    if usable_cores() < torch.get_num_threads():
+        torch.set_num_threads(usable_cores())
     gpus = torch.cuda.device_count() if wanted != "cpu" and torch.cuda.is_available() else 0
     if wanted in (None, "auto"):
         return "cuda" if gpus else "cpu"
@@ -43,7 +51,37 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[Any
 def memory_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    return psutil.virtual_memory().total
+    limits = _cgroup_limits("", "memory.max") + _cgroup_limits("memory", "memory.limit_in_bytes")
+    return min([psutil.virtual_memory().total, *(int(words[0]) for words in limits)])
+
+
+def usable_cores() -> int:
+    """PyTorch counts physical cores and heeds OMP_NUM_THREADS. joblib adds the affinity and a container's quota."""
+    quotas = (math.ceil(int(time) / int(period)) for time, period in _cgroup_limits("", "cpu.max"))
+    return min([torch.get_num_threads(), cpu_count(), *quotas])
+
+
+def _cgroup_limits(controller: str, name: str) -> list[list[str]]:
+    """What this process's cgroup and those above it set. Version 2 has no name for its controller."""
+    lines = OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []
+    groups = [Path(path) for _, names, path in (line.split(":", 2) for line in lines) if names == controller]
+    places = (place.relative_to("/") for group in groups for place in (group, *group.parents))
+    files = (CGROUPS / controller / place / name for place in places)
+    return [
+        words
+        for file in files
+        if os.access(file, os.R_OK) and (words := file.read_text().split())[0] != "max"
+    ]
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ktgraph.graph import Graph
 from ktgraph.training.bank import State
-from ktgraph.training.checkpoints import copied, load_notes, restore, save_tensors
+from ktgraph.training.checkpoints import copied, load_notes, restore, save_tensors, saved_step
 from ktgraph.training.clock import Clock
 from ktgraph.training.cohort import Cohort
 from ktgraph.training.plan import Plan, merge, plan_of
@@ -34,6 +34,14 @@ class Job:
     folds: Sequence[int]
     points: int = CURVE_POINTS
 
+    def part(self, places: Sequence[int]) -> "Job":
+        graphs, checkpoints = [self.graphs[i] for i in places], [self.checkpoints[i] for i in places]
+        return replace(self, graphs=graphs, checkpoints=checkpoints)
+
+    def starts(self) -> list[int]:
+        """Each graph's step. A checkpoint past `stop` is of no use, as a score must be that of `stop`."""
+        return [step * (step <= self.stop) for step in map(saved_step, self.checkpoints)]
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -50,14 +58,13 @@ Watch = Callable[[Cohort], None]
 
 def run_job(trainer: Trainer, job: Job, clock: Clock, watch: Watch = lambda cohort: None) -> list[Outcome]:
     """`watch` is called after each step. A kill between two checkpoint files can leave graphs at unequal steps."""
-    starts = [int(load_notes(path).get("step", 0)) for path in job.checkpoints]
+    starts = job.starts()
     outcomes: dict[int, Outcome] = {}
-    for start in set(starts):
+    for start in sorted(set(starts)):
         members = [place for place, each in enumerate(starts) if each == start]
-        part = replace(
-            job, graphs=[job.graphs[i] for i in members], checkpoints=[job.checkpoints[i] for i in members]
-        )
-        outcomes |= dict(zip(members, _Stretch(trainer, part, start, clock).run(watch), strict=True))
+        stretch = _Stretch(trainer, job.part(members), start, clock)
+        saves = job.stop < job.steps or start < max(starts)
+        outcomes |= dict(zip(members, stretch.run(watch, saves), strict=True))
     return [outcomes[place] for place in range(len(starts))]
 
 
@@ -89,7 +96,7 @@ class _Stretch:
         self._shares = costs / costs.sum()
         self._curve_images = int(CURVE_SHARE * job.steps * 3 * trainer.settings.batch_size / CURVE_POINTS)
 
-    def run(self, watch: Watch) -> list[Outcome]:
+    def run(self, watch: Watch, saves_at_the_end: bool) -> list[Outcome]:
         job, first = self._job, self._cohorts[0]
         with self._clock.holding_interrupts():
             while first.step < job.stop:
@@ -106,7 +113,7 @@ class _Stretch:
                 if logged and all(map(self._diverged, self._plans)):
                     break
                 self._clock.tick(self._save)
-            if job.stop < job.steps:
+            if saves_at_the_end:
                 self._save()
         predictions = np.concatenate([cohort.predict(cohort.data.fold.val) for cohort in self._cohorts], 1)
         return [self._outcome(place, predictions[place]) for place in range(len(self._plans))]

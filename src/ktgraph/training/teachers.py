@@ -1,15 +1,19 @@
 """Pretrained nodes: trained once on a fold's labelled images, then reused from the cache."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
 from ktgraph import __version__
 from ktgraph.canonical import canonical
+from ktgraph.errors import InputError
 from ktgraph.graph import LABEL, TARGET, Graph, Node
 from ktgraph.storage import cache_folder, digest
 from ktgraph.training.bank import State
-from ktgraph.training.checkpoints import copied, load_notes, load_tensors, restore, save_tensors
+from ktgraph.training.checkpoints import copied, load_tensors, restore, save_tensors
 from ktgraph.training.clock import Clock
 from ktgraph.training.plan import Plan, PlannedNode, plan_of
 from ktgraph.training.trainer import Trainer
@@ -23,6 +27,18 @@ SETTINGS_THAT_MATTER = (
     "weight_decay",
     "precision",
 )
+
+
+@dataclass(frozen=True)
+class TeacherJob:
+    node: PlannedNode
+    fold: int
+    seed: int
+    path: Path  # of its weights
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path.with_suffix(".partial")
 
 
 def teacher_plan(node: PlannedNode) -> Plan:
@@ -43,28 +59,35 @@ def teacher_path(trainer: Trainer, node: PlannedNode, fold: int, seed: int) -> P
     return cache_folder("teachers") / f"{digest(identity)}.safetensors"
 
 
+def teacher_jobs(trainer: Trainer, plan: Plan, folds: Sequence[int], seed: int) -> dict[Path, TeacherJob]:
+    """All that the plan needs, whether cached or not."""
+    nodes = [node for node in plan.nodes.values() if node.kind == "pretrained"]
+    jobs = (TeacherJob(n, fold, seed, teacher_path(trainer, n, fold, seed)) for n in nodes for fold in folds)
+    return {job.path: job for job in jobs}
+
+
 def pretrained_weights(trainer: Trainer, plan: Plan, fold: int, seed: int, clock: Clock) -> dict[str, State]:
     return {
-        key: _weights(trainer, node, fold, seed, clock)
+        key: train_teacher(
+            trainer, TeacherJob(node, fold, seed, teacher_path(trainer, node, fold, seed)), clock
+        )
         for key, node in plan.nodes.items()
         if node.kind == "pretrained"
     }
 
 
-def _weights(trainer: Trainer, node: PlannedNode, fold: int, seed: int, clock: Clock) -> State:
-    path = teacher_path(trainer, node, fold, seed)
-    if path.exists():
-        return load_tensors(path)
-    partial, plan, steps = path.with_suffix(".partial"), teacher_plan(node), trainer.settings.steps
-    cohort = trainer.cohort([plan], fold, seed, steps, points=1, pretrained={})
-    if notes := load_notes(partial):
-        cohort.step = int(notes["step"])
-        restore(partial, cohort.state(plan))
+def train_teacher(trainer: Trainer, job: TeacherJob, clock: Clock) -> State:
+    if job.path.exists():
+        return load_tensors(job.path)
+    plan, steps = teacher_plan(job.node), trainer.settings.steps
+    cohort = trainer.cohort([plan], job.fold, job.seed, steps, points=1, pretrained={})
+    with suppress(InputError):  # there is no checkpoint, or another process has just finished with it
+        cohort.step = int(restore(job.checkpoint, cohort.state(plan))["step"])
     with clock.holding_interrupts():
         while cohort.step < steps:
             cohort.advance(steps)
-            clock.tick(lambda: save_tensors(partial, cohort.state(plan), step=cohort.step))
+            clock.tick(lambda: save_tensors(job.checkpoint, cohort.state(plan), step=cohort.step))
     weights = copied(cohort.target_weights(plan))
-    save_tensors(path, weights)
-    partial.unlink(missing_ok=True)
+    save_tensors(job.path, weights)
+    job.checkpoint.unlink(missing_ok=True)
     return weights
