@@ -19,6 +19,7 @@ from ktgraph.training.clock import Clock
 from ktgraph.training.cohort import Cohort
 from ktgraph.training.defaults import resolve
 from ktgraph.training.draws import uniform
+from ktgraph.training.embedding import build_projector
 from ktgraph.training.jobs import Job, run_job
 from ktgraph.training.networks import as_input
 from ktgraph.training.operations import OPERATIONS
@@ -70,6 +71,10 @@ class Engine:
     def network(self, init=0):
         """With the initial weights of the target, or of an auxiliary node."""
         return self.trainer.workshop.build(self.settings.model, self.settings.seed, [init]).train()
+
+    def projector(self, init=0):
+        model = self.settings.model
+        return build_projector(self.trainer.workshop.tap(model), True, model, self.settings.seed, [init])
 
     def batches(self, tensors=TENSORS, first=0):
         """Each step's inputs by name, with its `labels` and the numbers of the pool's `images`."""

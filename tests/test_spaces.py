@@ -3,10 +3,10 @@ import itertools
 import random
 
 import pytest
-from commands import answer
+from commands import answer, refusal
 
 from ktgraph import known_methods, load_graph, load_space
-from ktgraph.canonical import canonical, require_trainable
+from ktgraph.canonical import canonical, labels_reach_target, require_trainable
 
 NARROWINGS = ["aux.model=wrn28_2", "label-to-aux.gate=through", "aux-to-target.gate=through,positive_linear"]
 
@@ -65,9 +65,11 @@ def test_the_first_papers_space_holds_the_known_methods(method):
 
 @pytest.mark.parametrize("nodes", [2, 4])
 @pytest.mark.parametrize("method", known_methods())
-def test_the_extended_space_holds_every_known_method(method, nodes):
-    space = load_space("extended", nodes=nodes, aux_models=["tiny", "ema"])
+def test_a_wider_space_holds_every_known_method(method, nodes):
     form = canonical(load_graph(method).with_model("tiny"))
+    space = load_space(
+        "self-supervised" if form.embeds else "extended", nodes=nodes, aux_models=["tiny", "ema"]
+    )
     assert space.graph(space.combination(form), "tiny") == form
 
 
@@ -83,6 +85,35 @@ def test_every_draw_of_the_extended_space_is_valid_and_is_found_again():
     edges = [edge for form in forms for edge in form.edges]
     assert {edge.weight for edge in edges if edge.loss == "mse"} == {10, 30, 100}
     assert {edge.weight for edge in edges if edge.loss == "kl"} == {0.3, 1, 3}
+
+
+def test_the_self_supervised_space_has_two_edges_between_nodes_and_graphs_without_labels():
+    space, generator = load_space("self-supervised", aux_models=["tiny", "ema"]), random.Random(0)
+    forms = list(filter(None, (space.graph(space.draw(generator), "tiny") for _ in range(100))))
+    for form in forms:
+        require_trainable(load_graph(form))
+        assert space.graph(space.combination(form), "tiny") == form
+    assert not all(map(labels_reach_target, forms))
+    assert any(sum(edge[:2] == ("target", "target") for edge in form.edges) == 2 for form in forms)
+    # No edge, or three gates × (cosine, or contrastive at two temperatures); with four label gates, or none.
+    keep = "node-to-node.gate=cutoff"
+    assert load_space("self-supervised", nodes=1, keep=keep).distinct == (1 + 3 * 3) * 4 - 1
+
+
+@pytest.mark.parametrize(
+    ("choice", "words"),
+    [
+        ("node-to-node.embedding_loss: [contrastive]", "from a node to itself"),
+        ("node-to-node.embedding_loss: [kl]", "cosine, contrastive"),
+        ("node-to-node.loss: [cosine]", "kl, pseudo"),
+        ("node-to-node.embedding_gate: [correct]", "'labelled'"),
+        ("node-to-node.embedding_weight: [-1]", "from 0 to"),
+        ("aux.ema_of: [aux2]", "target, next"),
+    ],
+)
+def test_a_space_file_with_an_impossible_value_is_refused(tmp_path, choice, words):
+    (path := tmp_path / "mine.yaml").write_text(f"base: self-supervised\nchoices:\n  {choice}")
+    assert words in refusal("space", path)
 
 
 def test_settings_without_effect_are_not_counted_and_numbers_match_in_any_spelling():

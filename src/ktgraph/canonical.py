@@ -49,23 +49,33 @@ def canonical_with_names(graph: Graph) -> tuple[Graph, dict[str, str]]:
 
 
 def labels_reach_target(form: Graph) -> bool:
-    """For a canonical form, in which every node has a path to the target."""
-    return any(edge.source == LABEL for edge in form.edges) or any(
-        form.kind(node.name) in ("pretrained", "checkpoint") for node in form.nodes
+    """For a canonical form, in which every node has a path to the target. Embeddings carry no classes."""
+    edges = [edge for edge in form.edges if not edge.compares_embeddings]
+    names = {node.name for node in form.nodes}
+    if len(edges) < len(form.edges):
+        names = _upstream(_parents(form.nodes, edges), TARGET)
+    return any(edge.source == LABEL and edge.receiver in names for edge in edges) or any(
+        form.kind(name) in ("pretrained", "checkpoint") for name in names
+    )
+
+
+def _target_learns(form: Graph) -> bool:
+    return labels_reach_target(form) or any(
+        e.compares_embeddings and e.receiver == TARGET for e in form.edges
     )
 
 
 def is_trainable(form: Graph) -> bool:
     follow_trained = all(form.kind(node.ema_of) == "trained" for node in form.nodes if node.ema_of)
-    return follow_trained and labels_reach_target(form)
+    return follow_trained and _target_learns(form)
 
 
 def require_trainable(graph: Graph) -> None:
     form, names = canonical_with_names(graph)
-    if not labels_reach_target(form):
+    if not _target_learns(form):
         raise InputError(
             f"no label information reaches the target {graph.target!r}. "
-            "Add an edge from label, or from a pretrained node, that is not cut off."
+            "Add an edge from label or from a pretrained node, or a self-supervised one, that is not cut off."
         )
     for node in graph.nodes:
         if node.ema_of and node.name in names and graph.kind(node.ema_of) != "trained":

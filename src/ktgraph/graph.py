@@ -11,7 +11,10 @@ from ktgraph.errors import InputError, in_range, one_of
 
 LABEL = "label"
 TARGET = "target"
-VIEWS = ("labelled", "weak", "strong")
+PAIR = (
+    "pair"  # two strong draws of each image; the source sees one and the receiver the other, both ways round
+)
+VIEWS = ("labelled", "weak", "strong", PAIR)
 MAX_NODES = 12
 RUN_PREFIX = "run:"  # a finished run, where a list of models is expected
 
@@ -56,6 +59,10 @@ class Edge(NamedTuple):
     def is_cut(self) -> bool:
         return self.gate == "cutoff" or self.weight == 0
 
+    @property
+    def compares_embeddings(self) -> bool:
+        return self.loss in losses.EMBEDDING_LOSSES
+
     def __str__(self) -> str:
         return f"{self.source} → {self.receiver} ({', '.join(filter(None, self[2:5]))})"
 
@@ -96,6 +103,10 @@ class Graph:
     @property
     def models(self) -> set[str]:
         return {node.model for node in self.nodes if node.model}
+
+    @property
+    def embeds(self) -> bool:
+        return any(edge.compares_embeddings and not edge.is_cut for edge in self.edges)
 
     @property
     def parts(self) -> set[str]:
@@ -143,10 +154,17 @@ def _validate_edge(graph: Graph, edge: Edge, place: str, names: list[str]) -> No
                 f"so it takes no {'loss' if edge.loss else 'view'} ({edge.loss or edge.view!r})."
             )
         return
-    for key, value, allowed in (("loss", edge.loss, losses.LOSSES), ("view", edge.view, VIEWS)):
+    for key, value, allowed in (("loss", edge.loss, losses.ALL_LOSSES), ("view", edge.view, VIEWS)):
         if not value:
             raise InputError(f"{place}: an edge between nodes needs a {key}: one of {', '.join(allowed)}.")
         one_of(f"{place}, {key}", value, allowed)
+    if edge.compares_embeddings and edge.view != PAIR:
+        raise InputError(f"{place}: the loss {edge.loss!r} needs the view {PAIR!r}, not {edge.view!r}.")
+    if edge.loss in losses.THROUGH_BOTH_DRAWS and edge.source != edge.receiver:
+        raise InputError(
+            f"{place}: the loss {edge.loss!r} sends gradients through both draws, so it must go from a node "
+            "to itself. Between two nodes, use 'cosine'."
+        )
     if edge.gate in gates.NEED_LABELS and edge.view != "labelled":
         raise InputError(f"{place}: the gate {edge.gate!r} needs the view 'labelled', not {edge.view!r}.")
 

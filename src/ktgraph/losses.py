@@ -1,10 +1,12 @@
 """Losses between two nodes: one value for each example.
 
-Both arguments are log-probabilities with the classes last, and the source's is detached.
+Both arguments are log-probabilities with the classes last, or else embeddings, and the source's is detached.
 """
 
 from __future__ import annotations
 
+import math
+from collections import ChainMap
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -32,6 +34,26 @@ def mse(source: Tensor, receiver: Tensor, temperature: float) -> Tensor:
     return (source.exp() - receiver.exp()).square().mean(-1)
 
 
+def cosine(source: Tensor, receiver: Tensor, temperature: float) -> Tensor:
+    return 1 - (_unit(source) * _unit(receiver)).sum(-1)
+
+
+def contrastive(source: Tensor, receiver: Tensor, temperature: float) -> Tensor:
+    """Each draw must pick out its image's other draw, which is the source, from the rest of the batch."""
+    source, receiver = _unit(source), _unit(receiver)
+    similarity = receiver @ receiver.mT / temperature
+    similarity.diagonal(dim1=-2, dim2=-1).fill_(-math.inf)
+    return similarity.logsumexp(-1) - (source * receiver).sum(-1) / temperature
+
+
+def _unit(embeddings: Tensor) -> Tensor:
+    return embeddings * embeddings.square().sum(-1, keepdim=True).clamp(min=1e-16).rsqrt()
+
+
 Loss = Callable[["Tensor", "Tensor", float], "Tensor"]
 LOSSES: dict[str, Loss] = {loss.__name__: loss for loss in (kl, pseudo, mse, sharpened)}
-IGNORE_TEMPERATURE = frozenset({"pseudo", "mse"})
+EMBEDDING_LOSSES: dict[str, Loss] = {loss.__name__: loss for loss in (cosine, contrastive)}
+ALL_LOSSES = ChainMap(EMBEDDING_LOSSES, LOSSES)
+IGNORE_TEMPERATURE = frozenset({"pseudo", "mse", "cosine"})
+# Gradients flow through the source too, so it must be the receiver itself. They need no predictor.
+THROUGH_BOTH_DRAWS = frozenset({"contrastive"})

@@ -80,6 +80,22 @@ def cross_pseudo(aux: str | None = None) -> Graph:
     return _peers(aux, loss="pseudo", view="weak")
 
 
+def simclr(aux: str | None = None) -> Graph:
+    """With no labels, two draws of an image must find each other in the batch (Chen et al., 2020)."""
+    return Graph((Node(TARGET),)).with_edge(TARGET, TARGET, loss="contrastive", temperature=0.5, view="pair")
+
+
+def byol(aux: str | None = None) -> Graph:
+    """With no labels, the target predicts its moving average's embedding of another draw (Grill et al., 2020)."""
+    graph = Graph((Node(TARGET),)).with_node("average", ema_of=TARGET)
+    return graph.with_edge("average", TARGET, loss="cosine", view="pair")
+
+
+def simsiam(aux: str | None = None) -> Graph:
+    """With no labels, the target predicts its own embedding of another draw (Chen and He, 2021)."""
+    return Graph((Node(TARGET),)).with_edge(TARGET, TARGET, loss="cosine", view="pair")
+
+
 def _peers(aux: str | None, **settings: Any) -> Graph:
     trainable = None if aux and aux.startswith(RUN_PREFIX) else aux
     graph = supervised().with_node("peer", trainable).with_edge(LABEL, "peer")
@@ -104,6 +120,9 @@ METHODS: dict[str, Method] = {
         flexmatch,
         uda,
         cross_pseudo,
+        simclr,
+        byol,
+        simsiam,
     )
 }
 REFERENCE = "supervised"  # what every result is set beside

@@ -10,13 +10,19 @@ from typing import Any, TypeVar
 
 from ktgraph.errors import InputError
 from ktgraph.gates import GATES
-from ktgraph.losses import LOSSES
+from ktgraph.losses import EMBEDDING_LOSSES, LOSSES
 from ktgraph.methods import EMA, METHODS
 from ktgraph.models import MODELS, SCRATCH_LR, Model
 from ktgraph.storage import digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-REGISTRIES: dict[str, dict[str, Any]] = {"model": MODELS, "gate": GATES, "loss": LOSSES, "method": METHODS}
+REGISTRIES: dict[str, dict[str, Any]] = {
+    "model": MODELS,
+    "gate": GATES,
+    "loss": LOSSES,
+    "embedding loss": EMBEDDING_LOSSES,
+    "method": METHODS,
+}
 _hashes: dict[tuple[str, str], str] = {}
 _loading: list[str] = []  # the text of the plugin file that is being run
 
@@ -36,9 +42,15 @@ def register_gate(gate: Function) -> Function:
     return gate
 
 
-def register_loss(loss: Function) -> Function:
-    """Name a `loss(source, receiver, temperature)` of log-probabilities, with one value for each example."""
-    _register("loss", name_of(loss), loss, loss)
+def register_loss(loss: Function, *, embeddings: bool = False) -> Function:
+    """Name a `loss(source, receiver, temperature)` with one value for each example.
+
+    It takes log-probabilities or, with `embeddings`, the source's embedding and the receiver's guess at it.
+    """
+    kind, other = ("embedding loss", "loss") if embeddings else ("loss", "embedding loss")
+    if name_of(loss) in REGISTRIES[other]:
+        raise InputError(f"there is already a loss called {name_of(loss)!r}. Give yours another name.")
+    _register(kind, name_of(loss), loss, loss)
     return loss
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 from ktgraph import plugins
 from ktgraph.augmentations import AUGMENTATIONS
 from ktgraph.errors import InputError, in_range, one_of
-from ktgraph.graph import RUN_PREFIX, located
+from ktgraph.graph import PAIR, RUN_PREFIX, located
 from ktgraph.methods import EMA
 from ktgraph.models import Model, find_model
 
@@ -91,7 +91,9 @@ class Settings:
         return self.lr * (model.lr / find_model(self.model).lr)
 
     def batch_of(self, tensor: str) -> int:
-        return self.batch_size * (1 if tensor == "labelled" else self.pool_ratio)
+        return self.batch_size * (
+            1 if tensor == "labelled" else self.pool_ratio * (2 if tensor == PAIR else 1)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

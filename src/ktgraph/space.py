@@ -14,7 +14,7 @@ from typing import Any
 
 from ktgraph.canonical import canonical, is_trainable, normalised
 from ktgraph.errors import InputError, one_of
-from ktgraph.graph import LABEL, NUMBER_RANGES, RUN_PREFIX, TARGET, Edge, Graph, Node
+from ktgraph.graph import LABEL, NUMBER_RANGES, PAIR, RUN_PREFIX, TARGET, Edge, Graph, Node
 from ktgraph.methods import EMA
 
 MAX_LISTED = 250_000  # combinations with an effect; listing more would take minutes
@@ -22,6 +22,8 @@ MAX_PLACINGS = 120
 NEXT = "next"  # as a value of `ema_of`: the auxiliary node after this one, and after the last the first
 MSE_WEIGHT = "mse_weight"  # takes the place of `weight` on an `mse` edge, whose loss is far smaller
 NUMBERS = NUMBER_RANGES | {MSE_WEIGHT: NUMBER_RANGES["weight"]}
+EMBEDDING = "embedding_"  # begins the settings of a second edge between the same nodes, on their embeddings
+Slot = tuple[str, str, bool]  # an edge's source and receiver, and whether it compares embeddings
 Keep = str | Iterable[str] | Mapping[str, Any]
 Combination = Mapping[str, str]
 
@@ -46,6 +48,11 @@ class Space:
     def models(self) -> list[str]:
         return list(dict.fromkeys(m for name in self.auxiliaries for m in self.choices[f"{name}.model"]))
 
+    @property
+    def embeds(self) -> bool:
+        """Whether it has self-supervised edges."""
+        return any(self.choices[keys["gate"]] != ("cutoff",) for slot, keys in self._edges.items() if slot[2])
+
     def matching(self, pattern: str) -> list[str]:
         """The choices that a restriction names. `aux` stands for every auxiliary node, and `node` for any."""
         wildcards = {"aux": r"aux\d+", "node": r"(target|aux\d+)"}
@@ -60,7 +67,7 @@ class Space:
         choices: dict[str, tuple[str, ...]] = {}
         for pattern, values in parse_keep(restrictions):
             for name in self.matching(pattern):
-                if name.rpartition(".")[2] in NUMBERS:
+                if setting(name) in NUMBERS:
                     values = tuple(_as_written(value, self.choices[name]) for value in values)
                 for value in values:
                     one_of(name, value, self.choices[name])
@@ -100,7 +107,7 @@ class Space:
             names = {LABEL: LABEL, TARGET: TARGET} | dict(
                 zip((n.name for n in form.nodes[1:]), slots, strict=True)
             )
-            wanted: dict[str, Any] = {name: "cutoff" for name in self.choices if name.endswith(".gate")}
+            wanted: dict[str, Any] = {name: "cutoff" for name in self.choices if setting(name) == "gate"}
             for node in form.nodes[1:]:
                 model = EMA if node.ema_of else node.model or f"{RUN_PREFIX}{node.checkpoint}"
                 wanted[f"{names[node.name]}.model"] = model
@@ -109,9 +116,11 @@ class Space:
                 )
                 wanted[f"{names[node.name]}.ema_of"] = NEXT if node.ema_of not in (None, TARGET) else TARGET
             for edge in form.edges:
-                ends = f"{names[edge.source]}-to-{names[edge.receiver]}"
-                wanted |= {f"{ends}.{key}": value for key, value in edge._asdict().items()}
-                wanted[f"{ends}.{MSE_WEIGHT}"] = edge.weight
+                start = (
+                    f"{names[edge.source]}-to-{names[edge.receiver]}.{EMBEDDING * edge.compares_embeddings}"
+                )
+                wanted |= {start + key: value for key, value in edge._asdict().items()}
+                wanted[start + MSE_WEIGHT] = edge.weight
             found = {name: _spelling(wanted.get(name), values) for name, values in self.choices.items()}
             if self.graph(found, form.nodes[0].model) == form:
                 return found
@@ -159,12 +168,14 @@ class Space:
         return {**self.to_dict(), "combinations": self.combinations, "distinct": self.distinct}
 
     @cached_property
-    def _edges(self) -> dict[tuple[str, str], dict[str, str]]:
-        """For each (source, receiver), the choice behind each of the edge's settings."""
-        edges: dict[tuple[str, str], dict[str, str]] = {}
+    def _edges(self) -> dict[Slot, dict[str, str]]:
+        """For each edge, the choice behind each of its settings."""
+        edges: dict[Slot, dict[str, str]] = {}
         for name in self.choices:
             if found := re.fullmatch(r"(\w+)-to-(\w+)\.(\w+)", name):
-                edges.setdefault((found[1], found[2]), {})[found[3]] = name
+                edges.setdefault((found[1], found[2], found[3].startswith(EMBEDDING)), {})[setting(name)] = (
+                    name
+                )
         return edges
 
     def _nodes(self, combination: Combination, model: str | None) -> tuple[tuple[Node, ...], set[str]]:
@@ -185,12 +196,12 @@ class Space:
             yield dict(zip(names, values, strict=True))
 
     @cached_property
-    def _options(self) -> dict[tuple[str, str], list[Edge | None]]:
+    def _options(self) -> dict[Slot, list[Edge | None]]:
         """For each edge, the settings that differ in effect. Most edges have the same, found once."""
         found: dict[Any, list[Edge | None]] = {}
         options = {}
         for ends, keys in self._edges.items():
-            kind = ends[0] == LABEL, *((key, self.choices[name]) for key, name in keys.items())
+            kind = ends[0] == LABEL, ends[2], *((key, self.choices[name]) for key, name in keys.items())
             if kind not in found:
                 edges = (_edge(ends, keys, each) for each in self._combinations(keys.values()))
                 found[kind] = list(dict.fromkeys(edge and normalised(edge) for edge in edges))
@@ -210,6 +221,11 @@ class Space:
 def role(choice: str) -> str:
     """The choice with the numbers of its auxiliary nodes left out: `label-to-aux.gate`."""
     return re.sub(r"aux\d+", "aux", choice)
+
+
+def setting(choice: str) -> str:
+    """What a choice sets: `gate` for both `aux1-to-target.gate` and `aux1-to-target.embedding_gate`."""
+    return choice.rpartition(".")[2].removeprefix(EMBEDDING)
 
 
 def parse_keep(restrictions: Keep) -> list[tuple[str, tuple[str, ...]]]:
@@ -241,13 +257,16 @@ def _spelling(wanted: Any, values: tuple[str, ...]) -> str:
     return next((v for v in values if (float(v) if isinstance(wanted, float) else v) == wanted), values[0])
 
 
-def _edge(ends: tuple[str, str], keys: dict[str, str], combination: Combination) -> Edge | None:
+def _edge(slot: Slot, keys: dict[str, str], combination: Combination) -> Edge | None:
     settings: dict[str, Any] = {
         key: float(combination[name]) if key in NUMBERS else combination[name] for key, name in keys.items()
     }
     if (weight := settings.pop(MSE_WEIGHT, None)) is not None and settings.get("loss") == "mse":
         settings["weight"] = weight
-    edge = Edge(*ends, **settings)
+    source, receiver, compares_embeddings = slot
+    if compares_embeddings:
+        settings["view"] = PAIR
+    edge = Edge(source, receiver, **settings)
     return None if edge.is_cut else edge
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from ktgraph import gates, losses
 from ktgraph.errors import InputError, at, in_range, one_of
-from ktgraph.graph import LABEL, MAX_NODES, RUN_PREFIX, TARGET, VIEWS, located
+from ktgraph.graph import LABEL, MAX_NODES, PAIR, RUN_PREFIX, TARGET, VIEWS, located
 from ktgraph.methods import EMA
 from ktgraph.models import find_model
-from ktgraph.space import MSE_WEIGHT, NEXT, NUMBERS, Keep, Space
+from ktgraph.space import EMBEDDING, MSE_WEIGHT, NEXT, NUMBERS, Keep, Space, setting
 from ktgraph.yaml_file import mapping, number, read_yaml, text
 
 
@@ -26,6 +26,7 @@ class Recipe:
     self_loops: bool = False
     pretrained_is_a_choice: bool = False
     ema_of_is_a_choice: bool = False
+    embeds: bool = False
     more: Mapping[str, tuple[str, ...]] = field(
         default_factory=dict
     )  # further choices of each edge between nodes
@@ -57,6 +58,7 @@ SPACES = {
             "threshold": ("0.95", "0.8", "0.6"),
         },
     ),
+    "self-supervised": replace(_SEMI_SUPERVISED, embeds=True),
     "collaborative": Recipe(3, ("resnet32", "wrn28_2"), _RISING, _RISING),
     "dcl": Recipe(3, ("resnet32", "resnet110", "wrn28_2"), (*_RISING, "correct"), (*_RISING, "correct")),
 }
@@ -103,7 +105,16 @@ def _named(name: str, nodes: int | None) -> Space:
                 f"{edge}.view": recipe.views,
                 **{f"{edge}.{key}": values for key, values in recipe.more.items()},
             }
+            if recipe.embeds:
+                choices |= _embedding_choices(f"{edge}.{EMBEDDING}", recipe, source == receiver)
     return Space(name, choices)
+
+
+def _embedding_choices(start: str, recipe: Recipe, is_loop: bool) -> dict[str, tuple[str, ...]]:
+    choices = {"loss": ("cosine",), "gate": recipe.label_gates}  # those that need no trained classifier
+    if is_loop:
+        choices |= {"loss": ("cosine", "contrastive"), "temperature": ("0.5", "0.2")}
+    return {start + key: values for key, values in choices.items()}
 
 
 def _from_file(path: Path, nodes: int | None) -> Space:
@@ -124,11 +135,23 @@ def _from_file(path: Path, nodes: int | None) -> Space:
         space = space.keep(
             {name: _values(name, v, path.parent) for name, v in mapping("keep", content.get("keep")).items()}
         )
-    for name, values in space.choices.items():
-        views = space.choices.get(name.replace(".gate", ".view"), ("labelled",))
-        if name.endswith(".gate") and (needy := gates.NEED_LABELS & set(values)) and views != ("labelled",):
-            raise InputError(f"{name}: {min(needy)!r} needs the edge's view to be 'labelled' alone.")
+    for name in space.choices:
+        _require_possible(space, name)
     return replace(space, name=path.stem)
+
+
+def _require_possible(space: Space, name: str) -> None:
+    """Choices are drawn apart from each other, so each value must suit all the values of the others."""
+    values, (edge, _, key) = set(space.choices[name]), name.rpartition(".")
+    views = (PAIR,) if key.startswith(EMBEDDING) else space.choices.get(f"{edge}.view", ("labelled",))
+    if setting(name) == "gate" and (needy := gates.NEED_LABELS & values) and views != ("labelled",):
+        raise InputError(f"{name}: {min(needy)!r} needs the edge's view to be 'labelled' alone.")
+    if (
+        setting(name) == "loss"
+        and (needy := losses.THROUGH_BOTH_DRAWS & values)
+        and len(set(edge.split("-to-"))) > 1
+    ):
+        raise InputError(f"{name}: {min(needy)!r} is only for an edge from a node to itself.")
 
 
 def _values(place: str, listed: Any, folder: Path) -> tuple[str, ...]:
@@ -141,16 +164,18 @@ def _values(place: str, listed: Any, folder: Path) -> tuple[str, ...]:
 
 def _with_values(space: Space, pattern: str, values: tuple[str, ...]) -> Space:
     """Set the values of some choices. Weights, temperatures and thresholds become choices this way."""
-    owner, _, key = pattern.rpartition(".")
+    owner, key = pattern.rpartition(".")[0], setting(pattern)
+    on_embeddings = f".{EMBEDDING}" in pattern
     if key in NUMBERS:
-        names = [name.replace(".gate", f".{key}") for name in space.matching(f"{owner}.gate")]
+        edges = space.matching(f"{owner}.{EMBEDDING * on_embeddings}gate")
+        names = [name.removesuffix("gate") + key for name in edges]
     elif key in ("pretrained", "ema_of"):
         names = [name.replace(".model", f".{key}") for name in space.matching(f"{owner}.model")]
     else:
         names = space.matching(pattern)
     allowed: dict[str, Any] = {
         "gate": gates.GATES,
-        "loss": losses.LOSSES,
+        "loss": losses.EMBEDDING_LOSSES if on_embeddings else losses.LOSSES,
         "view": VIEWS,
         "pretrained": ("no", "yes"),
         "ema_of": (TARGET, NEXT),

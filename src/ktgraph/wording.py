@@ -1,6 +1,6 @@
 """A graph in plain words."""
 
-from ktgraph.canonical import canonical
+from ktgraph.canonical import canonical, labels_reach_target
 from ktgraph.graph import LABEL, TARGET, Edge, Graph
 
 LOSS_WORDS = {
@@ -8,11 +8,14 @@ LOSS_WORDS = {
     "pseudo": "pseudo-labels",
     "mse": "predictions (squared error)",
     "sharpened": "sharpened predictions",
+    "cosine": "embeddings",
+    "contrastive": "embeddings (contrastive)",
 }
 VIEW_WORDS = {
     "labelled": "on the labelled images",
     "weak": "on weakly augmented images",
     "strong": "on strongly augmented images",
+    "pair": "across two strong draws of each image",
 }
 GATE_WORDS = {
     "through": "",
@@ -36,6 +39,10 @@ def describe(graph: Graph) -> list[str]:
             subject = "The target" if node.name == TARGET else f"Network {node.name}"
             model = f" ({node.model})" if node.model else ""
             sentences.append(f"{subject}{model} learns from {'; and from '.join(lessons)}.")
+    if not labels_reach_target(form):
+        sentences.append(
+            "No labels train its classifier, so it classifies by its nearest labelled neighbours."
+        )
     return sentences
 
 
@@ -66,7 +73,9 @@ def _lesson(form: Graph, edge: Edge) -> str:
     if edge.source == LABEL:
         what = "the labels"
     else:
-        loss = LOSS_WORDS.get(edge.loss, f"predictions ({edge.loss})")
+        loss = LOSS_WORDS.get(
+            edge.loss, f"{'embeddings' if edge.compares_embeddings else 'predictions'} ({edge.loss})"
+        )
         whose = (
             f"its own {loss}" if edge.source == edge.receiver else f"the {loss} of {_name(form, edge.source)}"
         )

@@ -35,8 +35,10 @@ def test_a_disguise_trains_to_identical_weights(tmp_path_factory):
 
 def assert_cohort_matches_alone(engine):
     generator = random.Random(0)
-    space = ktgraph.load_space("extended", nodes=3, aux_models=[engine.settings.model, "ema"])
-    members = [*METHODS, *filter(None, (space.graph(space.draw(generator)) for _ in range(8)))]
+    members = list(METHODS)
+    for name, count in (("extended", 6), ("self-supervised", 4)):
+        space = ktgraph.load_space(name, nodes=3, aux_models=[engine.settings.model, "ema"])
+        members += filter(None, (space.graph(space.draw(generator)) for _ in range(count)))
     for graph, together in zip(members, engine.train(*members), strict=True):
         (alone,) = engine.train(graph)
         assert_same_weights(together.weights, alone.weights)

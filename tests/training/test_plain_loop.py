@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 import ktgraph
 from ktgraph import Edge, Graph, Node
+from ktgraph.training.cohort import PROBED
 
 
 class Bold(nn.Module):
@@ -166,13 +167,84 @@ BY_HAND = {
 }
 
 
+class Encoder(nn.Module):
+    """A network and its projector, with the two-layer perceptrons written out."""
+
+    def __init__(self, engine, init=0):
+        super().__init__()
+        self.network, self.projector = engine.network(init), engine.projector(init)
+
+    def forward(self, x):
+        """Logits and features."""
+        taken, last = [], [m for m in self.network.modules() if isinstance(m, nn.Linear)][-1]
+        with last.register_forward_hook(lambda _, inputs, output: taken.append(inputs[0].flatten(1))):
+            return self.network(x), taken[0]
+
+    def project(self, features):
+        return standardised(perceptron(self.projector.project, features))
+
+    def predict(self, embeddings):
+        return perceptron(self.projector.predict, embeddings)
+
+    def embed(self, x):
+        return self.project(self(x)[1])
+
+
+def standardised(x):
+    return (x - x.mean(0)) / (x.var(0, correction=0) + 1e-5).sqrt()
+
+
+def perceptron(layers, x):
+    hidden = standardised(F.linear(x, layers.first.weight, layers.first.bias)) * layers.scale + layers.shift
+    return F.linear(hidden.relu(), layers.second.weight, layers.second.bias)
+
+
+def negative_cosine(predictions, embeddings):
+    """SimSiam's symmetric loss. BYOL's is four times this, plus a constant."""
+    (p1, p2), (z1, z2) = predictions.chunk(2), embeddings.detach().chunk(2)
+    return -(F.cosine_similarity(p1, z2).mean() + F.cosine_similarity(p2, z1).mean()) / 2
+
+
+def nt_xent(embeddings, temperature):
+    count = len(embeddings)
+    scores = (F.cosine_similarity(embeddings[:, None], embeddings[None], -1) / temperature).exp()
+    shares = [scores[i, (i + count // 2) % count] / (scores[i].sum() - scores[i, i]) for i in range(count)]
+    return -torch.stack(shares).log().mean()
+
+
+def label_free(engine, term, averaged=False):
+    encoder, average = Encoder(engine), Encoder(engine) if averaged else None
+
+    def loss(batch, _):
+        own = encoder.embed(batch["pair"])
+        return term(encoder, own, copy.deepcopy(average).embed(batch["pair"]) if average else own)
+
+    fit(engine, [encoder], loss, average)
+    return {**encoder.network.state_dict(), PROBED: torch.ones(1)}
+
+
+LABEL_FREE = {
+    "simsiam": lambda e: label_free(
+        e, lambda encoder, z, source: negative_cosine(encoder.predict(z), source)
+    ),
+    "byol": lambda e: label_free(
+        e, lambda encoder, z, source: negative_cosine(encoder.predict(z), source), True
+    ),
+    "simclr": lambda e: label_free(e, lambda encoder, z, _: nt_xent(z, 0.5)),
+}
+
+
 def check(engine, graph, expected):
     (outcome,) = engine.train(graph)
     assert_same_weights(outcome.weights, expected, 2e-5)
     return outcome
 
 
-@pytest.mark.parametrize("method", ktgraph.known_methods())
+def test_every_known_method_has_a_loop():
+    assert set(ktgraph.known_methods()) == {*BY_HAND, *LABEL_FREE}
+
+
+@pytest.mark.parametrize("method", BY_HAND)
 def test_known_method(engine, method):
     outcome = check(engine, method, BY_HAND[method](engine))
     if method.endswith("match") or method == "uda":
@@ -185,6 +257,54 @@ def test_known_method(engine, method):
 def test_known_method_on_stacking_models(reading, method):
     engine = Engine(**reading)
     check(engine, method, BY_HAND[method](engine))
+
+
+@pytest.mark.parametrize("method", LABEL_FREE)
+def test_label_free_method(reading, method):
+    engine = Engine(**reading)
+    weights = check(engine, method, LABEL_FREE[method](engine)).weights
+    name, start = next(engine.network().named_parameters())
+    assert (weights[name] - start).abs().max() > 5e-4
+
+
+def test_a_graph_that_moves_from_self_supervision_to_pseudo_labels(engine):
+    encoder = Encoder(engine)
+
+    def loss(batch, done):
+        source = as_source(encoder.network, batch["source"])
+        tensors = batch["labelled"], batch["strong"], batch["pair"]
+        logits, features = (x.split([len(each) for each in tensors]) for x in encoder(torch.cat(tensors)))
+        taught = done * pseudo(source, logits[1]).mean() + (1 - done) * nt_xent(
+            encoder.project(features[2]), 0.2
+        )
+        return F.cross_entropy(logits[0], batch["labels"]) + taught
+
+    graph = ktgraph.load_graph("supervised")
+    graph = graph.with_edge("target", "target", loss="pseudo", view="strong", gate="positive_linear")
+    graph = graph.with_edge(
+        "target", "target", loss="contrastive", temperature=0.2, view="pair", gate="negative_linear"
+    )
+    fit(engine, [encoder], loss)
+    check(engine, graph, encoder.network.state_dict())
+
+
+def test_a_frozen_teacher_gates_and_teaches_by_the_other_draw(engine):
+    encoder, teacher = Encoder(engine), Encoder(engine, 1)
+    teacher.network = pretrained(engine)
+
+    def loss(batch, _):
+        with torch.no_grad():
+            source, features = (x.roll(len(x) // 2, 0) for x in teacher(batch["pair"]))
+        logits, own = encoder(batch["pair"])
+        apart = 1 - F.cosine_similarity(
+            encoder.predict(encoder.project(own)), teacher.project(features).detach()
+        )
+        return ((confidence(source) > 0.9) * apart + kl(source, logits)).mean()
+
+    graph = Graph((Node("target"), Node("teacher"))).with_edge("teacher", "target", loss="kl", view="pair")
+    graph = graph.with_edge("teacher", "target", loss="cosine", view="pair", gate="threshold", threshold=0.9)
+    fit(engine, [encoder], loss)
+    assert 0 < check(engine, graph, encoder.network.state_dict()).history["edges"][0]["pass_rate"][0] < 1
 
 
 def test_the_average_follows_at_its_capped_rate_in_a_longer_run():

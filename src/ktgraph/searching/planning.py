@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ktgraph.canonical import canonical, key_of_canonical
+from ktgraph.canonical import canonical, key_of_canonical, labels_reach_target
 from ktgraph.console import say
 from ktgraph.data import Dataset
 from ktgraph.errors import InputError
-from ktgraph.graph import Graph
+from ktgraph.graph import RUN_PREFIX, Graph
 from ktgraph.methods import EMA, METHODS, REFERENCE, fallback, load_graph
 from ktgraph.models import MODELS, TIMM_PREFIX
 from ktgraph.plugins import is_plugin
@@ -22,7 +22,8 @@ from ktgraph.searching.probe import slowness
 from ktgraph.searching.verdict import FEWEST_VALIDATED
 from ktgraph.settings import NO_BACKBONE, Settings, duration
 from ktgraph.space import Space
-from ktgraph.training.defaults import full_length, resolve, rounded
+from ktgraph.training.defaults import EMBEDDING_HEAD, full_length, resolve, rounded
+from ktgraph.training.plan import plan_of
 from ktgraph.training.pool import fit_pool, preparing_seconds
 from ktgraph.training.preparing import uncached_seconds
 from ktgraph.training.workshop import Workshop
@@ -61,16 +62,24 @@ def known_graphs(settings: Settings) -> dict[str, tuple[str, Graph]]:
     """The names and canonical graphs of the known methods that a search trains, by key."""
     found: dict[str, tuple[str, Graph]] = {}
     for name in METHODS:
-        if name in (settings.methods or METHODS) or is_plugin("method", name):
+        by_default = (not settings.methods or is_plugin("method", name)) and _uses_labels(name)
+        if by_default or name in settings.methods:
             form = canonical(load_graph(name, settings.aux_models).with_model(settings.model))
             found.setdefault(key_of_canonical(form), (name, form))
     return found
 
 
-def _methods(runs: float) -> tuple[str, ...]:
-    """The built-in methods that a search with time for so many full runs begins with."""
-    names = [name for name in METHODS if not is_plugin("method", name)]
-    return tuple(names[: max(FEWEST_KNOWN, int(min(KNOWN_SHARE * runs, len(names))))])
+def _uses_labels(method: str) -> bool:
+    return labels_reach_target(canonical(load_graph(method)))
+
+
+def _methods(space: Space, runs: float) -> tuple[str, ...]:
+    """What a search with time for so many full runs begins with. A user's methods that use labels always join."""
+    label_free = [name for name in METHODS if space.embeds and not _uses_labels(name)]
+    others = [name for name in METHODS if _uses_labels(name) and not is_plugin("method", name)]
+    count = max(FEWEST_KNOWN, int(min(KNOWN_SHARE * runs, len(METHODS))))
+    built_in = sum(not is_plugin("method", name) for name in label_free)
+    return (*others[: count - built_in], *label_free)
 
 
 @dataclass(frozen=True)
@@ -104,7 +113,7 @@ def plan_search(
     unlimited: bool,
     spent: float,
 ) -> SearchPlan:
-    workshop = resolve(given, data, space.models if space.models_are_chosen else ())
+    workshop = resolve(given, data, space.models if space.models_are_chosen else (), embeds=space.embeds)
     fit_pool(workshop, data, given, PREPARING_SHARE * (budget or DEFAULT_BUDGET))
     factor = slowness(workshop) if not (unlimited and "steps" in given) else 1.0
     start = max(spent, START_SECONDS * factor)
@@ -132,7 +141,10 @@ def plan_search(
     ceiling = _decent(size, given) if size.is_reduced else size.ideal_steps  # spare time goes to more graphs
     steps = given.get("steps", rounded(min(ceiling, max(size.steps_in(seconds), floor))))
     runs = math.inf if unlimited else size.runs * max(1, size.steps_in(seconds) / steps)
-    workshop.settings = replace(size.settings, steps=steps, methods=_methods(min(runs, trials or math.inf)))
+    workshop.settings = replace(
+        size.settings, steps=steps, methods=_methods(space, min(runs, trials or math.inf))
+    )
+    _require_features(workshop, size.space)
     if not (budget or unlimited):
         budget = max(DEFAULT_BUDGET, 60 * math.ceil((start + preparing + size.seconds(steps)) / 60))
     if steps < rounded(_decent(size, given)) and "steps" not in given:
@@ -142,6 +154,15 @@ def plan_search(
             f"With a new --out, --budget {longer} allows {_decent(size, given):,.0f}."
         )
     return SearchPlan(workshop, size.space, size.format, budget, factor)
+
+
+def _require_features(workshop: Workshop, space: Space) -> None:
+    """Refuse now a model that some graph's self-supervised edge could not use."""
+    for _, form in known_graphs(workshop.settings).values():
+        workshop.require_features(plan_of(form))
+    for name in (workshop.settings.model, *space.models) if space.embeds else ():
+        if name != EMA:
+            workshop.tap(name.removeprefix(RUN_PREFIX), learns=not name.startswith(RUN_PREFIX))
 
 
 def _decent(size: _Size, given: Mapping[str, Any]) -> float:
@@ -175,7 +196,7 @@ def _ladder(
         settings = replace(
             first,
             model=model,
-            methods=_methods(0),
+            methods=_methods(space, 0),
             aux_models=given.get("aux_models", heads),
             # A finished run has seen labels, and under cross-validation every label would validate.
             cross_validate=cross_validate and not workshop.finished,
@@ -188,7 +209,8 @@ def _models(workshop: Workshop, given: Mapping[str, Any], space: Space) -> list[
     """Target and auxiliary models, largest first."""
     model, average = workshop.settings.model, [EMA] * (EMA in space.models)
     if workshop.backbone:
-        return [(model, [*(name for name in MODELS if MODELS[name].reads == "features"), *average])]
+        heads = [name for name in MODELS if MODELS[name].reads == "features"]
+        return [(model, [*([EMBEDDING_HEAD] if space.embeds else heads), *average])]
     is_published = model.startswith(TIMM_PREFIX)
     sizes: list[tuple[str, Sequence[str]]] = (
         [] if model == "tiny" or is_published else [(model, space.models)]

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ktgraph.graph import VIEWS
 from ktgraph.settings import Settings
-from ktgraph.training.bank import Bank, State
+from ktgraph.training.bank import PROJECTOR, Bank, State
 from ktgraph.training.capture import CudaRecorder, Replayed
 from ktgraph.training.history import History
 from ktgraph.training.objective import Course, has_own_code
@@ -16,6 +17,8 @@ from ktgraph.training.schedule import momentum, schedule
 from ktgraph.training.scoring import classify
 from ktgraph.training.step import Batch, Step
 from ktgraph.training.views import NUMBERS, FoldData, Need, Views
+
+PROBED = "probed:"  # among a target's weights, it says that a probe stands in for the classifier
 
 
 def is_averaged(plan: Plan, settings: Settings) -> bool:
@@ -67,17 +70,20 @@ class Cohort:
 
     def predict(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Each target's class for each image, as graphs × images; −1 where its output is not finite."""
-        places = [self._scored(plan) for plan in self.plans]
-        banks = dict.fromkeys(bank for bank, _ in places)
+        places = [(*self._scored(plan), plan.is_probed) for plan in self.plans]
         classes = {
-            bank: classify(bank, self.data, rows, self._settings, self._settings.precision) for bank in banks
+            (bank, probed): classify(bank, self.data, rows, self._settings, self._settings.precision, probed)
+            for bank, probed in dict.fromkeys((bank, probed) for bank, _, probed in places)
         }
-        return np.stack([classes[bank][place] for bank, place in places])
+        return np.stack([classes[bank, probed][place] for bank, place, probed in places])
 
     def target_weights(self, plan: Plan) -> State:
-        """The weights that are scored and delivered."""
+        """The weights that are scored and delivered. The projector is no part of them."""
         bank, place = self._scored(plan)
-        return bank.state(place, momentum=False)
+        weights = {
+            name: v for name, v in bank.state(place, momentum=False).items() if not name.startswith(PROJECTOR)
+        }
+        return weights | ({PROBED: torch.ones(1)} if plan.is_probed else {})
 
     def _scored(self, plan: Plan) -> tuple[Bank, int]:
         average = is_averaged(plan, self._settings) and average_key(with_average(plan))

@@ -19,14 +19,21 @@ DEFAULT_BACKBONE = "vit_small_patch16_224.augreg_in21k"
 BACKBONE_SIDE = 192
 PUBLISHED_SIDE = 128
 DEFAULT_HEAD = "linear"
+EMBEDDING_HEAD = "mlp"  # a self-supervised edge needs a layer below the classifier
 FEWEST_DRAWS = 3  # two weak views, or a consistency loss between them would always be zero, and a strong one
 
 
-def resolve(given: Mapping[str, Any], data: Dataset, models: Sequence[str] = ()) -> Workshop:
-    """`models` are those that the graph or the space names itself. The length and the pool are fitted later."""
+def resolve(
+    given: Mapping[str, Any], data: Dataset, models: Sequence[str] = (), *, embeds: bool = False
+) -> Workshop:
+    """The length and the pool are fitted later.
+
+    `models` are those that the graph or the space names itself, and it `embeds` if it has self-supervised edges.
+    """
     named = [*given.get("aux_models", ()), *models]
     backbone, side, decoded_size = backbone_and_sizes(given, data, models)
-    model = given.get("model", DEFAULT_HEAD if backbone != NO_BACKBONE else _from_scratch(data))
+    head = EMBEDDING_HEAD if embeds else DEFAULT_HEAD
+    model = given.get("model", head if backbone != NO_BACKBONE else _from_scratch(data))
     device = choose_device(given.get("device"))
     fastest = given.get("precision", "bf16" if has_fast_bf16(device) else "fp32")
     augmentations = choose_augmentations(
@@ -105,37 +112,63 @@ def _teachers(models: Sequence[str]) -> list[str]:
     return [name.removeprefix(RUN_PREFIX) for name in models if name.startswith(RUN_PREFIX)]
 
 
+def _is_head(name: str) -> bool:
+    return name in MODELS and MODELS[name].reads != "pixels"
+
+
+def _is_photos(data: Dataset) -> bool:
+    return max(data.native_size) > PHOTO_SIDE
+
+
+def _brought(given: Mapping[str, Any], models: Sequence[str]) -> dict[str, Any]:
+    """A teacher that is a head brings its backbone, so that it reads cached features instead of pixels."""
+    for run in map(Run, _teachers([*given.get("aux_models", ()), *models])):
+        if run.manifest["classifier"]["backbone"]:
+            return {name: run.manifest["settings"][name] for name in ("backbone", "image_size")}
+    return {}
+
+
+def choose_backbone(given: Mapping[str, Any], data: Dataset, models: Sequence[str] = ()) -> str:
+    """Heads need one, and photos get one unless every node is already known to read pixels."""
+    brought = _brought(given, models)
+    has_heads = bool(brought) or any(
+        map(_is_head, [given.get("model", ""), *given.get("aux_models", ()), *models])
+    )
+    if not has_heads and "model" in given and "aux_models" in given:
+        return NO_BACKBONE
+    usual = DEFAULT_BACKBONE if has_heads or _is_photos(data) else NO_BACKBONE
+    return given.get("backbone", brought.get("backbone", usual))
+
+
 def backbone_and_sizes(
     given: Mapping[str, Any], data: Dataset, models: Sequence[str] = ()
 ) -> tuple[str, int, tuple[int, int]]:
     """The backbone, the side that `--image-size` stands for, and the size that images are decoded to."""
-    named = [*([given["model"]] if "model" in given else []), *given.get("aux_models", ()), *models]
-    # A teacher that is a head brings its backbone, so that it reads cached features instead of pixels.
-    brought = [
-        run.manifest["settings"]
-        for run in map(Run, _teachers(named))
-        if run.manifest["classifier"]["backbone"]
-    ]
-    if brought and "backbone" not in given:
-        given = {"backbone": brought[0]["backbone"], "image_size": brought[0]["image_size"], **given}
-    has_heads = bool(brought) or any(name in MODELS and MODELS[name].reads != "pixels" for name in named)
-    is_photos = max(data.native_size) > PHOTO_SIDE
-    backbone = given.get("backbone", DEFAULT_BACKBONE if is_photos or has_heads else NO_BACKBONE)
-    if "model" in given and "aux_models" in given and not has_heads:
-        backbone = NO_BACKBONE  # no node would read its features
+    backbone, model = choose_backbone(given, data, models), given.get("model", DEFAULT_HEAD)
+    asked = given.get(
+        "image_size", None if "backbone" in given else _brought(given, models).get("image_size")
+    )
+    if backbone == NO_BACKBONE:
+        size = _network_size(asked, data, is_published=model.startswith(TIMM_PREFIX))
+        return backbone, max(size), size
+    side = asked or native_side(backbone, BACKBONE_SIDE)
+    if _is_head(model):  # small images are augmented as they are, and enlarged afterwards
+        return (
+            backbone,
+            side,
+            data.native_size if max(data.native_size) <= min(side, PHOTO_SIDE) else (side, side),
+        )
+    # The backbone reads the target's pixels too, and would gain little from a photo with fewer.
+    return (
+        backbone,
+        side,
+        _network_size(asked, data, is_published=model.startswith(TIMM_PREFIX) or _is_photos(data)),
+    )
 
-    model = given.get("model", DEFAULT_HEAD)
-    is_head = model in MODELS and MODELS[model].reads != "pixels"
-    if backbone != NO_BACKBONE:
-        side = given.get("image_size") or native_side(backbone, BACKBONE_SIDE)
-        if is_head or "image_size" in given:
-            small = is_head and max(data.native_size) <= min(side, PHOTO_SIDE)
-            return backbone, side, data.native_size if small else (side, side)
-    if "image_size" in given:
-        size = given["image_size"], given["image_size"]
-    elif model.startswith(TIMM_PREFIX) or (is_photos and backbone != NO_BACKBONE):
-        # Published networks shrink an image 32 times, and a backbone would gain little from fewer pixels.
-        size = (PUBLISHED_SIDE, PUBLISHED_SIDE) if is_photos else (PHOTO_SIDE, PHOTO_SIDE)
-    else:
-        size = data.default_size
-    return backbone, max(size) if backbone == NO_BACKBONE else side, size
+
+def _network_size(asked: int | None, data: Dataset, *, is_published: bool) -> tuple[int, int]:
+    """Published networks shrink an image 32 times, so they need more pixels than ours."""
+    if asked or is_published:
+        side = asked or (PUBLISHED_SIDE if _is_photos(data) else PHOTO_SIDE)
+        return side, side
+    return data.default_size

@@ -55,6 +55,13 @@ def deliver(
         "channels": workshop.channels,
         "backbone": vars(classifier.backbone.spec) if classifier.backbone else None,
     }
+    if classifier.probe:
+        layout["probe"] = classifier.probe.layer
+        notes = [
+            *notes,
+            "No labels trained the classifier, so the model is a nearest-neighbour probe. It holds the features "
+            f"of {len(classifier.probe.labels):,} labelled images.",
+        ]
     size = {
         "name": settings.model,
         "backbone": classifier.backbone.spec.architecture if classifier.backbone else None,

@@ -1,8 +1,9 @@
 """Building a node's network, and the input that it takes."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from ktgraph.training.draws import seed_of
 from ktgraph.training.hardware import seeded
 
 PIXEL_CENTRE, PIXEL_SPREAD = 128, 64
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def as_input(batch: Tensor) -> Tensor:
@@ -31,8 +33,13 @@ def build_network(
     singles = [initial(model, name, inputs, classes, seed, init) for init in inits]
     if len(singles) == 1:
         return copy.deepcopy(singles[0])
+    return stacked(singles, lambda copies: model.build(inputs, classes, copies=copies))
+
+
+def stacked(singles: Sequence[Module], build: Callable[[int], Module]) -> Module:
+    """One module with the weights of all. `build` makes it for a number of copies."""
     with torch.device("meta"):
-        stack = model.build(inputs, classes, copies=len(singles))
+        stack = build(len(singles))
     states = [single.state_dict() for single in singles]
     joined = {key: torch.cat([state[key] for state in states]) for key in states[0]}
     stack.load_state_dict(joined, assign=True)

@@ -1,7 +1,7 @@
 """The loss of a merged graph. Edges with the same view and loss are computed together."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from ktgraph import gates, losses, plugins
 from ktgraph.errors import InputError
 from ktgraph.graph import LABEL, Edge
 from ktgraph.storage import digest
-from ktgraph.training.plan import source_tensor
+from ktgraph.training.plan import PREDICTION, PROJECTION, source_tensor, trained_output
 
 Rows = Mapping[str, Mapping[str, int]]  # tensor → node → its row among that tensor's outputs
 
@@ -36,7 +36,13 @@ class Moment(NamedTuple):
 
 
 def has_own_code(edge: Edge) -> bool:
-    return plugins.is_plugin("gate", edge.gate) or plugins.is_plugin("loss", edge.loss)
+    own_loss = plugins.is_plugin("embedding loss" if edge.compares_embeddings else "loss", edge.loss)
+    return own_loss or plugins.is_plugin("gate", edge.gate)
+
+
+def other_draw(outputs: Tensor) -> Tensor:
+    """The last axis is a pair view's examples: all first draws, then all second ones."""
+    return outputs.roll(outputs.shape[-1] // 2, -1)
 
 
 class GateGroup:
@@ -73,10 +79,19 @@ class GateGroup:
 
 class EdgeGroup:
     def __init__(self, edges: Sequence[Edge], taught: Rows, received: Rows, course: Course) -> None:
-        self._first = edges[0]
-        sources = [taught[source_tensor(edge.view)][edge.source] for edge in edges]
-        receivers = [received[edge.view][edge.receiver] for edge in edges]
-        self._sources, self._receivers = torch.tensor([sources, receivers], device=course.device)
+        first = self._first = edges[0]
+        # The labels are a source that is certain, whose pseudo-label is the true class.
+        self._loss = losses.pseudo if first.source == LABEL else losses.ALL_LOSSES[first.loss]
+        self._tensor = source_tensor(first.view)
+        self._output = trained_output(first) if first.compares_embeddings else first.view
+
+        def rows(found: Mapping[str, int], keys: Iterable[str]) -> Tensor:
+            return torch.tensor([found[key] for key in keys], device=course.device)
+
+        self._sources = rows(taught[self._tensor], (edge.source for edge in edges))
+        self._receivers = rows(received[self._output], (edge.receiver for edge in edges))
+        if self._output == PREDICTION:
+            self._projections = rows(taught[PROJECTION], (edge.source for edge in edges))
         alike = itertools.groupby(edges, lambda edge: (edge.gate, edge.threshold))
         self.gates = [GateGroup(list(each), course) for _, each in alike]
         self._sizes = [len(gate.edges) for gate in self.gates]
@@ -85,16 +100,18 @@ class EdgeGroup:
         self, taught: Mapping[str, Tensor], received: Mapping[str, Tensor], moment: Moment
     ) -> tuple[Tensor, Tensor]:
         """Each edge's gated loss and pass rate, as means over the whole batch."""
-        first = self._first
-        source = taught[source_tensor(first.view)].index_select(0, self._sources).mT
-        receiver = received[first.view].index_select(0, self._receivers).mT
+        source = taught[self._tensor].index_select(0, self._sources).mT
+        receiver = received[self._output].index_select(0, self._receivers).mT
         parts = source.split_with_sizes(self._sizes) if len(self.gates) > 1 else [source]
         passed = torch.cat([gate(part, moment) for gate, part in zip(self.gates, parts, strict=True)])
+        # Gates always see classes, even where the loss is on embeddings.
+        if self._output == PREDICTION:
+            source = taught[PROJECTION].index_select(0, self._projections).mT
+        elif self._output == PROJECTION:
+            source = other_draw(receiver.mT).mT
         if len(source) == 1:  # a user's function sees examples × classes
             source, receiver = source[0], receiver[0]
-        # The labels are a source that is certain, whose pseudo-label is the true class.
-        loss = losses.pseudo if first.source == LABEL else losses.LOSSES[first.loss]
-        return (passed * loss(source, receiver, first.temperature)).mean(1), passed.mean(1)
+        return (passed * self._loss(source, receiver, self._first.temperature)).mean(1), passed.mean(1)
 
 
 class Objective:
@@ -135,8 +152,8 @@ def check_parts(names: Collection[str], classes: int) -> None:
         torch.arange(examples),
         examples,
     )
-    for name in sorted(losses.LOSSES.keys() & set(names)):
-        value = losses.LOSSES[name](outputs, outputs.clone().requires_grad_(), 1.0)
+    for name in sorted(losses.ALL_LOSSES.keys() & set(names)):
+        value = losses.ALL_LOSSES[name](outputs, outputs.clone().requires_grad_(), 1.0)
         _require_shape(f"the loss {name!r} must return one value for each example", value, (examples,))
         if not value.requires_grad:
             raise InputError(f"the loss {name!r} gives the receiver no gradient, so it would teach nothing.")

@@ -1,19 +1,29 @@
 """Several graphs merged into one, in which nodes with the same upstream subgraph stand once."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from ktgraph.canonical import inits, node_keys
-from ktgraph.graph import LABEL, TARGET, VIEWS, Edge, Graph, Kind
+from ktgraph.canonical import inits, labels_reach_target, node_keys
+from ktgraph.graph import LABEL, PAIR, TARGET, VIEWS, Edge, Graph, Kind
+from ktgraph.losses import THROUGH_BOTH_DRAWS
 
 POOL_SOURCE = "source"
 TENSORS = (*VIEWS, POOL_SOURCE)
+SHARED_TENSORS = ("labelled", PAIR)  # sources and receivers see the same
+CLASSES, PROJECTION, PREDICTION = "classes", "projection", "prediction"  # a node's outputs
 
 
 def source_tensor(view: str) -> str:
-    return "labelled" if view == "labelled" else POOL_SOURCE
+    return view if view in SHARED_TENSORS else POOL_SOURCE
+
+
+def trained_output(edge: Edge) -> str:
+    """The receiver's output that the edge's loss is on."""
+    if not edge.compares_embeddings:
+        return CLASSES
+    return PROJECTION if edge.loss in THROUGH_BOTH_DRAWS else PREDICTION
 
 
 class PlannedNode(NamedTuple):
@@ -23,12 +33,26 @@ class PlannedNode(NamedTuple):
     init: int
     follows: str | None
     receives: tuple[str, ...]  # the tensors of its one pass with gradients
+    learns: tuple[
+        str, ...
+    ] = ()  # the outputs that edges train; an EMA node has those of the node that it follows
+
+    @property
+    def trains_projector(self) -> bool:
+        return PROJECTION in self.learns or PREDICTION in self.learns
 
 
 @dataclass(frozen=True)
 class Plan:
     nodes: dict[str, PlannedNode]
     edges: tuple[Edge, ...]  # between keys
+    is_probed: bool = False  # no label information trains the target's classifier
+
+    @cached_property
+    def embedding(self) -> set[str]:
+        """The nodes that need a projector. One that only teaches keeps its random one."""
+        teaching = {edge.source for edge in self.edges if edge.compares_embeddings}
+        return teaching | {key for key, node in self.nodes.items() if node.trains_projector}
 
     @cached_property
     def source_only(self) -> dict[str, tuple[str, ...]]:
@@ -62,8 +86,9 @@ def plan_of(form: Graph, target_init: int = 0) -> Plan:
             numbers.get(owner.name, 0),
             node.ema_of and keys[node.ema_of],
             tuple(view for view in VIEWS if view in views),
+            tuple(sorted({trained_output(edge) for edge in edges if edge.receiver == keys[owner.name]})),
         )
-    return Plan(nodes, edges)
+    return Plan(nodes, edges, not labels_reach_target(form))
 
 
 def target_key(plan: Plan) -> str:
@@ -76,7 +101,7 @@ def with_average(plan: Plan) -> Plan:
         return plan
     target = plan.nodes[target_key(plan)]
     average = target._replace(key=f"{target.key}-average", kind="ema", follows=target.key, receives=())
-    return Plan(plan.nodes | {average.key: average}, plan.edges)
+    return replace(plan, nodes=plan.nodes | {average.key: average})
 
 
 def average_key(plan: Plan) -> str | None:

@@ -1,5 +1,6 @@
 """The one step function. It reads nothing back from the device, so it can be captured and replayed."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -7,18 +8,19 @@ import torch
 from torch import Tensor
 from torch.optim.sgd import sgd
 
-from ktgraph.graph import LABEL, VIEWS, Edge
+from ktgraph.graph import LABEL, PAIR, VIEWS, Edge
 from ktgraph.settings import Settings
 from ktgraph.training.bank import Bank
 from ktgraph.training.hardware import autocast
 from ktgraph.training.lanes import Lanes
 from ktgraph.training.networks import as_input
-from ktgraph.training.objective import Course, Moment, Objective
-from ktgraph.training.plan import POOL_SOURCE
+from ktgraph.training.objective import Course, Moment, Objective, Rows, other_draw
+from ktgraph.training.plan import CLASSES, PREDICTION, PROJECTION, TENSORS
 from ktgraph.training.views import NUMBERS
 
 SGD_MOMENTUM = 0.9
 Inputs = dict[tuple[tuple[str, ...], str, bool], Tensor]
+Outputs = dict[str, list[Tensor]]  # one for each bank
 
 
 class Batch(NamedTuple):
@@ -37,13 +39,7 @@ class Step:
         self._classes = torch.arange(course.classes, device=self._device)
         self._parameters = [parameter for bank in banks for parameter in bank.parameters]
 
-        received = {view: self._keys(bank for bank in banks if view in bank.receives) for view in VIEWS}
-        taught = {
-            name: self._keys(bank for bank in banks if name in bank.source_only)
-            for name in ("labelled", POOL_SOURCE)
-        }
-        taught["labelled"] = [LABEL, *received["labelled"], *taught["labelled"]]
-        self.objective = Objective(edges, _rows(taught), _rows(received), course)
+        self.objective = Objective(edges, *_rows(banks), course)
         self.totals = torch.zeros(len(edges), 2, device=self._device)  # of each edge's loss and pass rate
 
         self._by_lr: dict[float, list[Bank]] = {}
@@ -51,10 +47,6 @@ class Step:
             if bank.is_trained:
                 self._by_lr.setdefault(settings.lr_of(bank.model), []).append(bank)
         self._averages, self._followed = _ema_pairs(banks)
-
-    @staticmethod
-    def _keys(banks: Iterable[Bank]) -> list[str]:
-        return [node.key for bank in banks for node in bank.nodes]
 
     def __call__(self, batch: Batch) -> None:
         progress, lr_factor, ema_rate = batch.now
@@ -86,31 +78,38 @@ class Step:
         return inputs
 
     def _forward(self, inputs: Inputs, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """The log-probabilities of the sources and of the receivers, by tensor.
+        """The sources' and the receivers' log-probabilities by tensor, and their embeddings by output.
 
         They are nodes × classes × examples, so that sums over a few classes still fill a processor's vectors.
         """
-        as_source: dict[str, list[Tensor]] = {}
-        as_receiver: dict[str, list[Tensor]] = {}
+        as_source: Outputs = defaultdict(list)
+        as_receiver: Outputs = defaultdict(list)
         with autocast(self._device, self._settings.precision), self.lanes.open():
             for bank in self._banks:
                 reads, plain = bank.model.reads, bank.model.plain
                 for name in bank.source_only:
                     with self.lanes.of(bank, name):
-                        as_source.setdefault(name, []).append(bank.teach(inputs[(name,), reads, plain]).mT)
+                        logits, features = bank.teach(inputs[(name,), reads, plain])
+                        as_source[name].append(logits.mT)
+                        if name == PAIR:
+                            _embed(bank, features, as_source, as_receiver)
                 if bank.receives:
-                    with self.lanes.of(bank, "receiver"):
-                        logits = bank(inputs[bank.receives, reads, plain]).mT
                     sizes = [len(batch.inputs[name, reads]) for name in bank.receives]
-                    for name, part in zip(bank.receives, logits.split(sizes, 2), strict=True):
-                        as_receiver.setdefault(name, []).append(part)
-        taught, received = (
-            {name: torch.cat(parts).log_softmax(1, dtype=torch.float32) for name, parts in logits.items()}
-            for logits in (as_source, as_receiver)
-        )
-        labelled = (outputs["labelled"].detach() for outputs in (received, taught) if "labelled" in outputs)
+                    with self.lanes.of(bank, "receiver"):
+                        logits, features = bank(inputs[bank.receives, reads, plain])
+                        if features is not None and PAIR in bank.receives:  # it is the last tensor
+                            _embed(bank, features[-sizes[-1] :], as_source, as_receiver)
+                    # A gradient of zeros would let weight decay shrink a classifier that no edge trains.
+                    logits = logits if CLASSES in bank.learns else logits.detach()
+                    for name, part in zip(bank.receives, logits.mT.split(sizes, 2), strict=True):
+                        as_receiver[name].append(part)
+        taught, received = _joined(as_source), _joined(as_receiver)
         certain = torch.where(self._classes[:, None] == batch.labels, 0.0, -torch.inf)
-        taught["labelled"] = torch.cat([certain[None], *labelled])
+        taught["labelled"] = torch.cat([certain[None], *_as_sources("labelled", received, taught)])
+        if sources := _as_sources(PAIR, received, taught):
+            taught[PAIR] = other_draw(torch.cat(sources))
+        if PROJECTION in taught:
+            taught[PROJECTION] = other_draw(taught[PROJECTION])
         return taught, received
 
     def _descend(self, lr_factor: Tensor) -> None:
@@ -136,8 +135,48 @@ class Step:
             )
 
 
-def _rows(keys: Mapping[str, list[str]]) -> dict[str, dict[str, int]]:
-    return {name: {key: row for row, key in enumerate(each)} for name, each in keys.items()}
+def _embed(bank: Bank, features: Tensor | None, as_source: Outputs, as_receiver: Outputs) -> None:
+    if bank.projector:
+        projection = bank.projector.project(features)
+        as_source[PROJECTION].append(projection.detach().permute(1, 2, 0))
+        if PROJECTION in bank.learns:
+            as_receiver[PROJECTION].append(projection.permute(1, 2, 0))
+        if PREDICTION in bank.learns:
+            as_receiver[PREDICTION].append(bank.projector.predict(projection).permute(1, 2, 0))
+
+
+def _joined(outputs: Outputs) -> dict[str, Tensor]:
+    joined = {name: torch.cat(parts) for name, parts in outputs.items()}
+    return {
+        name: x.log_softmax(1, dtype=torch.float32) if name in TENSORS else x.float()
+        for name, x in joined.items()
+    }
+
+
+def _as_sources(name: str, received: Mapping[str, Tensor], taught: Mapping[str, Tensor]) -> list[Tensor]:
+    """A node that receives on a shared tensor teaches from that same pass."""
+    return [outputs[name].detach() for outputs in (received, taught) if name in outputs]
+
+
+def _rows(banks: Sequence[Bank]) -> tuple[Rows, Rows]:
+    """Where `_forward` puts each node among the sources, and among the receivers."""
+
+    def keys(chosen: Iterable[Bank]) -> list[str]:
+        return [node.key for bank in chosen for node in bank.nodes]
+
+    received = {
+        name: keys(b for b in banks if name in (*b.receives, *b.learns))
+        for name in (*VIEWS, PROJECTION, PREDICTION)
+    }
+    taught = {name: keys(bank for bank in banks if name in bank.source_only) for name in TENSORS}
+    taught["labelled"] = [LABEL, *received["labelled"], *taught["labelled"]]
+    taught[PAIR] = [*received[PAIR], *taught[PAIR]]
+    taught[PROJECTION] = keys(b for b in banks if b.projector and PAIR in (*b.receives, *b.source_only))
+    sources, receivers = (
+        {name: {key: row for row, key in enumerate(each)} for name, each in found.items()}
+        for found in (taught, received)
+    )
+    return sources, receivers
 
 
 def _ema_pairs(banks: Sequence[Bank]) -> tuple[list[Tensor], list[Tensor]]:

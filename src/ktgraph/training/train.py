@@ -18,7 +18,7 @@ from ktgraph.showing import trainable_graph
 from ktgraph.training import preparing
 from ktgraph.training.clock import Clock
 from ktgraph.training.cohort import Cohort
-from ktgraph.training.defaults import DEFAULT_HEAD, PHOTO_SIDE, full_length, resolve, rounded
+from ktgraph.training.defaults import DEFAULT_HEAD, choose_backbone, full_length, resolve, rounded
 from ktgraph.training.delivery import deliver
 from ktgraph.training.jobs import Job, Outcome, run_job
 from ktgraph.training.objective import check_parts
@@ -60,6 +60,7 @@ def train(
     form, names = canonical_with_names(graph)
     key = key_of_canonical(form)
     check_parts(form.parts, len(dataset.classes))
+    workshop.require_features(plan_of(form))
     if earlier and earlier["graph_key"] != key:
         raise InputError(
             f"{folder} was started with another graph ({earlier['graph_key']}). Name a new --out."
@@ -106,18 +107,17 @@ def _draft(method: GraphLike, given: dict[str, Any]) -> Graph:
 
 
 def _new_workshop(method: GraphLike, graph: Graph, given: Mapping[str, Any], data: Dataset) -> Workshop:
-    kept = canonical_with_names(graph)[1]
-    alive = [node for node in graph.nodes if node.name in kept and node.name != graph.target]
+    form = canonical_with_names(graph)[0]
     models = [
-        node.model or f"{RUN_PREFIX}{node.checkpoint}" for node in alive if node.model or node.checkpoint
+        node.model or f"{RUN_PREFIX}{node.checkpoint}"
+        for node in form.nodes[1:]
+        if node.model or node.checkpoint
     ]
     # Where a method leaves its auxiliary model open and there is a backbone, a head is the strongest cheap one.
-    on_backbone = (
-        given.get("backbone", NO_BACKBONE if max(data.native_size) <= PHOTO_SIDE else "") != NO_BACKBONE
-    )
     takes_aux = load_graph(method, [DEFAULT_HEAD]) != load_graph(method)
-    aux = given.get("aux_models", (DEFAULT_HEAD,) if on_backbone and takes_aux else ())
-    workshop = resolve({**given, "aux_models": aux}, data, models)
+    takes_head = takes_aux and choose_backbone(given, data, models) != NO_BACKBONE
+    aux = given.get("aux_models", (DEFAULT_HEAD,) if takes_head else ())
+    workshop = resolve({**given, "aux_models": aux}, data, models, embeds=form.embeds)
     fit_pool(workshop, data, given, PREPARING_SECONDS)
     if "steps" not in given:
         # The length does not depend on the graph, so that methods trained with defaults can be compared.

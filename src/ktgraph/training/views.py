@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ktgraph.data import Fold, Splits
+from ktgraph.graph import PAIR
 from ktgraph.settings import Settings
 from ktgraph.training.augment import COLUMNS, augment
 from ktgraph.training.draws import Sampler, seed_of, uniform
@@ -95,23 +96,34 @@ class Views:
         self._steps = steps
         labels = self._data.splits.labels[self._data.fold.labelled[labelled]]
         self._labels = to_device(labels, self._data.device).view(len(steps), -1)
-        self._blocks = {
-            (tensor, reads): self._view(
-                tensor, reads, labelled if tensor == "labelled" else pool, positions(tensor)
-            ).unflatten(0, (len(steps), -1))
-            for tensor, reads in self._needs
-        }
+        paired = np.tile(pool.reshape(len(steps), -1), 2).ravel()
+        numbers = {"labelled": labelled, PAIR: paired}
+        self._blocks = {}
+        for tensor, reads in self._needs:
+            block = self._view(tensor, reads, numbers.get(tensor, pool), positions(tensor))
+            self._blocks[tensor, reads] = block.unflatten(0, (len(steps), -1))
 
     def _view(self, tensor: str, reads: str, numbers: Rows, positions: Rows) -> Tensor:
         if reads == NUMBERS:
             return to_device(numbers, self._data.device)
         rows = self._data.drawn_by(tensor)[numbers]
-        seed, strong = seed_of(self._seed, "view", tensor), tensor == "strong"
+        seed, strong = seed_of(self._seed, "view", tensor), tensor in ("strong", PAIR)
         if reads == "pixels":
             draws = uniform(seed, positions, COLUMNS)
             return augment(self._data.read(rows, reads), draws, self._settings.augmentations, strong=strong)
         weak_views, strong_views = map(len, view_names(self._settings.draws))
         first, count = (weak_views, strong_views) if strong else (0, weak_views)
-        return self._data.read(
-            rows, reads, first + (uniform(seed, positions, 1)[:, 0] * count).astype(np.int64)
-        )
+        draws = uniform(seed, positions, 1)[:, 0]
+        views = first + (draws * count).astype(np.int64)
+        if tensor == PAIR:
+            self._draw_apart(views, draws, first, count)
+        return self._data.read(rows, reads, views)
+
+    def _draw_apart(self, views: Rows, draws: NDArray[np.float32], first: int, count: int) -> None:
+        """Make each second draw another strong view than the first or, if only one is cached, a weak one."""
+        pairs, second = (each.reshape(-1, 2, self._settings.batch_of("pool")) for each in (views, draws))
+        if count == 1:
+            pairs[:, 1] = (second[:, 1] * first).astype(np.int64)
+        else:
+            offset = 1 + (second[:, 1] * (count - 1)).astype(np.int64)
+            pairs[:, 1] = first + (pairs[:, 0] - first + offset) % count

@@ -8,12 +8,13 @@ from torch import nn
 
 from ktgraph import plugins
 from ktgraph.errors import InputError
-from ktgraph.graph import RUN_PREFIX
+from ktgraph.graph import PAIR, RUN_PREFIX
 from ktgraph.methods import EMA
 from ktgraph.models import Model, find_model
 from ktgraph.settings import NO_BACKBONE, Settings
 from ktgraph.storage import digest
 from ktgraph.training.cost import BYTES_PER_ACTIVATION, Profile, profile, work_rate
+from ktgraph.training.embedding import Tap, find_tap, projector_work
 from ktgraph.training.finished import teacher_model
 from ktgraph.training.hardware import has_fast_bf16
 from ktgraph.training.networks import build_network
@@ -36,6 +37,7 @@ class Workshop:
         self.finished: dict[str, Run] = {}
         self._models: dict[str, Model] = {}
         self._profiles: dict[str, Profile] = {}
+        self._taps: dict[str, Tap | None] = {}
         self._identities: dict[str, str] = {}
 
     def require(self, name: str) -> None:
@@ -81,15 +83,42 @@ class Workshop:
 
     def profile(self, name: str) -> Profile:
         if name not in self._profiles:
-            pixels = self.model(name).reads == "pixels"
-            shape = (*self.settings.decoded_size, self.channels) if pixels else (self.inputs(name),)
-            found = profile(self.build(name, self.settings.seed, [0]), shape, f"the model {name!r}")
+            found = profile(
+                self.build(name, self.settings.seed, [0]), self._shape(name), f"the model {name!r}"
+            )
             if found.outputs != len(self.classes):
                 raise InputError(
                     f"the model {name!r} has {found.outputs} outputs, for {len(self.classes)} classes."
                 )
             self._profiles[name] = found
         return self._profiles[name]
+
+    def tap(self, name: str, *, learns: bool = False) -> Tap:
+        """Where a model's features are, for an edge between embeddings that it teaches by or `learns` by."""
+        if name not in self._taps:
+            classes = self.finished[name].classes if name in self.finished else self.classes
+            self._taps[name] = find_tap(
+                self.build(name, self.settings.seed, [0]), self._shape(name), len(classes)
+            )
+        if not (tap := self._taps[name]):
+            raise InputError(
+                f"the model {name!r} has no features for a self-supervised edge: they are the input of its "
+                "classifier, which must be a torch.nn.Linear from one vector for each image to the classes."
+            )
+        if learns and not tap.can_learn:
+            raise InputError(
+                f"the model {name!r} has no layer below its classifier, so a self-supervised edge could teach it "
+                "nothing. On a backbone, use the head 'mlp'."
+            )
+        return tap
+
+    def require_features(self, plan: Plan) -> None:
+        for key in plan.embedding:
+            self.tap(plan.nodes[key].model, learns=plan.nodes[key].trains_projector)
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        pixels = self.model(name).reads == "pixels"
+        return (*self.settings.decoded_size, self.channels) if pixels else (self.inputs(name),)
 
     @cached_property
     def backbone_profile(self) -> Profile:
@@ -112,6 +141,9 @@ class Workshop:
             total += self.pass_seconds(
                 node.model, 3 * self._images(node.receives) + self._images(source_only)
             )
+        for node in map(plan.nodes.__getitem__, plan.embedding):
+            work = projector_work(self.tap(node.model)) * self._images([PAIR]) * (3 if node.receives else 1)
+            total += work / work_rate(self.settings.device, self.settings.precision)
         return total + self._on_device(SECONDS_PER_LOGIT) * len(self.classes) * self._images(
             [e.view for e in plan.edges]
         )
@@ -121,12 +153,16 @@ class Workshop:
         banks, tensors = {}, set()
         for key, source_only in plan.source_only.items():
             node, model = plan.nodes[key], self.model(plan.nodes[key].model)
-            bank = (node.model, node.receives) if model.stacks else key
-            banks[bank] = (3 * bool(node.receives) + len(source_only)) * (self.profile(node.model).layers + 1)
+            bank = (node.model, node.receives, node.learns) if model.stacks else key
+            banks[bank] = (3 * bool(node.receives) + len(source_only)) * (
+                self.profile(node.model).layers + 1 + 4 * (key in plan.embedding)
+            )
             tensors |= {name for name in (*node.receives, *source_only) if model.reads == "pixels"}
         calls = sum(banks.values()) + 6 * len({edge[2:5] for edge in plan.edges}) + 8
         values = math.prod(self.settings.decoded_size) * self.channels
-        augmented = values * (self._images(list(tensors)) + 3 * self._images(list(tensors & {"strong"})))
+        augmented = values * (
+            self._images(list(tensors)) + 3 * self._images(list(tensors & {"strong", PAIR}))
+        )
         overhead = SECONDS_PER_CALL * calls + self._on_device(SECONDS_PER_AUGMENTED_VALUE) * augmented
         return self.work_seconds(plan) + overhead
 

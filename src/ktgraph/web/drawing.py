@@ -34,6 +34,8 @@ PENS = {
     "pseudo": Pen("#b85000", "4 4", "PL"),
     "mse": Pen("#00795a", "10 4 2 4", "SE"),
     "sharpened": Pen("#7a3fb0", "16 4", "SH"),
+    "cosine": Pen("#007a8a", "2 3", "cos"),
+    "contrastive": Pen("#8a6d00", "7 3", "con"),
 }
 FOLLOWS = Pen("#6b7482", "1 4", "EMA")
 TARGET_COLOURS, FROZEN_COLOURS, OTHER_COLOURS = (
@@ -54,8 +56,8 @@ class Arrow(NamedTuple):
 
 
 def draw(graph: Graph, by: str = "gate") -> str:
-    """A standalone SVG, with the edges told apart by their `gate` or by their `loss` and view."""
-    one_of("by", by, ("gate", "loss"))
+    """A standalone SVG, with the edges told apart by their `gate`, by their `loss` and view, or by `both`."""
+    one_of("by", by, ("gate", "loss", "both"))
     arrows = [_arrow(edge, by) for edge in graph.edges if not edge.is_cut]
     arrows += [
         Arrow(node.ema_of, node.name, FOLLOWS, "weights averaged", FOLLOWS.sign, "a moving average")
@@ -96,8 +98,11 @@ def _arrow(edge: Edge, by: str) -> Arrow:
     name = edge.gate if by == "gate" else edge.loss or "cross-entropy"
     pen = PENS.get(name) or Pen("#a8327f", "2 3 8 3", name[:4])
     words, sign = shortened(name, 18), pen.sign
-    if by == "loss" and edge.source != LABEL:
+    if by != "gate" and edge.source != LABEL:
         words, sign = f"{words}, {edge.view}", f"{sign} {edge.view[:1]}"
+    if by == "both" and edge.gate != "through":
+        gate = _arrow(edge, "gate")
+        words, sign = f"{words}, {gate.words}", f"{sign} {gate.sign}"
     return Arrow(edge.source, edge.receiver, pen, words, sign, str(edge), edge.weight)
 
 
