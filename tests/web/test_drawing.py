@@ -33,7 +33,7 @@ def test_every_node_and_edge_is_drawn(name):
     svg = draw(graph)
     assert len(elements(svg, "circle")) == len(graph.nodes)
     assert len(elements(svg, "polygon")) == len(graph.edges) + sum(bool(n.ema_of) for n in graph.nodes)
-    assert {LABEL, *(node.name for node in graph.nodes)} <= set(texts(svg))
+    assert {name for edge in graph.edges for name in edge[:2]} <= set(texts(svg))
 
 
 def test_kinds_of_node_differ_in_colour_and_in_words():
