@@ -1,0 +1,95 @@
+"""Runs and studies that released versions wrote must still open, predict the same, resume and extend."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commands import answer, printed
+from PIL import Image
+
+from ktgraph.training import jobs
+
+ARCHIVES = sorted(Path(__file__).with_name("fixtures").glob("*.zip"))
+PLUGIN = {"plugin": "plugin.py"}
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.stem)
+def expected(request, tmp_path, monkeypatch):
+    """What that version said. The working folder holds a copy of its files."""
+    shutil.unpack_archive(request.param, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("expected.json").read_text())
+
+
+def probabilities(predictions):
+    return np.array([list(each["probabilities"].values()) for each in predictions])
+
+
+def restricted(found, stored):
+    """Later versions may add keys."""
+    return [{key: each[key] for key in stored[0]} for each in found]
+
+
+def test_there_are_fixtures():
+    assert ARCHIVES
+
+
+@pytest.mark.parametrize("name", ["run", "study"])
+def test_predictions_are_the_same(expected, name):
+    found, stored = answer("predict", name, "images", **PLUGIN), expected["predictions"][name]
+    assert [each["label"] for each in found] == [each["label"] for each in stored]
+    np.testing.assert_allclose(probabilities(found), probabilities(stored), atol=1e-4)
+
+
+def test_a_run_is_evaluated_exported_and_used_as_a_teacher(expected):
+    stored = answer("train", "mean-teacher", out="run")
+    assert stored["resumed_from_step"] == stored["steps"]
+    assert answer("evaluate", "run", data="digits")["accuracy"] == pytest.approx(
+        stored["test_accuracy"], abs=0.003
+    )
+    options = {"data": "digits", "labels": 100, "val": 100, "steps": 2}
+    assert (
+        answer("train", "distillation", aux_models="run:run", out="student", **options)["score"] is not None
+    )
+
+    onnxruntime = pytest.importorskip("onnxruntime")
+    answer("export", "run", out="model.onnx")
+    pixels = np.stack([Image.open(path).convert("RGB") for path in sorted(Path("images").iterdir())])
+    (found,) = onnxruntime.InferenceSession("model.onnx").run(None, {"image": pixels})
+    np.testing.assert_allclose(found, probabilities(expected["predictions"]["run"]), atol=1e-4)
+
+
+def test_a_study_is_read_whole(expected):
+    assert restricted(answer("trials", "study"), expected["trials"]) == expected["trials"]
+    assert {round["name"]: round["n"] for round in answer("analyze", "study")["rounds"]} == expected["draws"]
+    printed("report", "study", out="report.html")
+    assert f"{expected['result']['best']['score']:.1%}" in Path("report.html").read_text(encoding="utf-8")
+    answer("narrow", "study", "--undo")
+    assert json.loads(Path("study/best/run.json").read_text())["round"] == "A"
+    assert len(answer("predict", "study", "images", **PLUGIN)) == 5
+
+
+def test_a_finished_study_stays_as_it_is_until_it_is_extended(expected):
+    assert restricted([answer("search", out="study", **PLUGIN)], [expected["result"]]) == [expected["result"]]
+    more = expected["result"]["trials"] + 2
+    assert answer("search", out="study", trials=more, **PLUGIN)["trials"] == more
+    before = expected["trials"]
+    assert restricted(answer("trials", "study"), before)[: len(before)] == before
+
+
+def test_an_interrupted_study_resumes_from_its_checkpoints(expected, monkeypatch):
+    restored, restore = [], jobs.restore
+    monkeypatch.setattr(jobs, "restore", lambda path, state: restored.append(path) or restore(path, state))
+    checkpoints = sorted(path.name for path in Path("interrupted/checkpoints").iterdir())
+    answer("search", out="interrupted", **PLUGIN)
+    assert sorted(path.name for path in restored) == checkpoints
+
+    def scores(trials):
+        return {t["graph_key"]: t["score"] for t in trials if t["origin"] != "final"}
+
+    # Another processor rounds differently, which can move an image or two of the hundred.
+    assert scores(answer("trials", "interrupted")) == pytest.approx(
+        scores(expected["resumed_trials"]), abs=0.031
+    )
