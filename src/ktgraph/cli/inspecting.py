@@ -1,8 +1,9 @@
 """The commands that show things: data, show, space, trials and cache."""
 
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +11,9 @@ import ktgraph
 from ktgraph.cli.common import Json, Keep, percent, print_csv, print_json, print_lines, print_table
 from ktgraph.cli.options import AUX_MODELS, DATA, MODEL, NODES, PLUGIN, VIEWS, taking
 from ktgraph.errors import InputError, one_of
+
+if TYPE_CHECKING:
+    from ktgraph.space import Space
 
 MOST_SKIPPED = 20
 
@@ -87,20 +91,23 @@ def show(
 
 @taking(NODES, AUX_MODELS, PLUGIN)
 def space(
-    name: Annotated[
-        str, typer.Argument(metavar="NAME|FILE", help="semi-supervised, collaborative, dcl or a file.")
-    ],
+    name: Annotated[str | None, typer.Argument(metavar="[NAME|FILE]", show_default=False)] = None,
     keep: Keep = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """List a space's choices, and count it."""
+    """List a space's choices and count it, or list the named spaces."""
     from ktgraph.settings import checked
+    from ktgraph.spaces import SPACES
 
     nodes = options.pop("nodes", None)
-    loaded = ktgraph.load_space(
-        name, nodes=nodes, aux_models=checked(options).get("aux_models", ()), keep=keep or ()
-    )
+    shape = {"nodes": nodes, "aux_models": checked(options).get("aux_models", ())}
+    if name is None:
+        if keep:
+            raise InputError(f"--keep needs a space: one of {', '.join(SPACES)}, or a space file.")
+        _print_spaces([ktgraph.load_space(each, **shape) for each in SPACES], as_json)
+        return
+    loaded = ktgraph.load_space(name, keep=keep or (), **shape)
     summary = loaded.summary()
     if as_json:
         print_json(summary)
@@ -114,6 +121,28 @@ def space(
         else f"{loaded.distinct:,} distinct graphs"
     )
     print_lines("", f"{loaded.combinations:,} combinations, {distinct}.")
+
+
+def _print_spaces(spaces: Sequence["Space"], as_json: bool) -> None:
+    from ktgraph.web.text import count
+
+    def values(space: "Space", key: str) -> list[str]:
+        listed = (each for choice, each in space.choices.items() if choice.endswith(f".{key}"))
+        return list(dict.fromkeys(value for each in listed for value in each))
+
+    keys = {"models": "model", "losses": "loss", "gates": "gate", "views": "view"}
+    found: list[dict[str, Any]] = [
+        {"name": space.name, "nodes": len(space.auxiliaries) + 1, "combinations": space.combinations}
+        | {title: values(space, key) for title, key in keys.items()}
+        for space in spaces
+    ]
+    if as_json:
+        print_json(found)
+        return
+    for each in found:
+        print_lines(f"{each['name']}: {each['nodes']} nodes, {count(each['combinations'])} combinations")
+        print_lines(*(f"  {title:<7} {', '.join(each[title])}" for title in keys if each[title]), "")
+    print_lines("`ktgraph space NAME` lists one's choices.")
 
 
 def trials(
