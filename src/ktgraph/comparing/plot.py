@@ -12,6 +12,7 @@ from ktgraph.plotting import as_percent, pen, styled, to_svg
 from ktgraph.text import shortened
 
 WIDTH, HEIGHT, LINE = 6.4, 3.8, 0.22  # inches
+DODGE = 0.005  # of the axis
 MARKERS = "osD^v<>PX"
 NOTE_WIDTH = 125  # characters
 Rows = Sequence[Mapping[str, Any]]
@@ -52,10 +53,13 @@ def _lines(axes: Axes, methods: Sequence[Rows], counts: Sequence[int], title: st
     lines = []
     for place, rows in enumerate(methods):
         style: dict[str, Any] = pen(place) | {"marker": MARKERS[place % len(MARKERS)], "markersize": 4}
-        lines += axes.plot(counts, _values(rows, "mean"), **style)
+        # Each method stands a little aside, so that its bars do not hide the others'.
+        aside = (counts[-1] / counts[0]) ** (DODGE * (place - (len(methods) - 1) / 2))
+        positions = [count * aside for count in counts]
+        lines += axes.plot(positions, _values(rows, "mean"), **style)
         spread = [row["std"] or 0 for row in rows]
         axes.errorbar(
-            counts, _values(rows, "mean"), spread, fmt="none", ecolor=style["color"], elinewidth=0.8
+            positions, _values(rows, "mean"), spread, fmt="none", ecolor=style["color"], elinewidth=0.8
         )
     axes.set(xscale="log", xlabel="Labels", ylabel=title)
     axes.set_xticks(counts, [f"{count:,}" for count in counts])

@@ -82,10 +82,11 @@ def _notes(result: Mapping[str, Any], settings: Mapping[str, Any]) -> Iterator[s
     backbone = (
         f"on the pretrained backbone {result['backbone']}" if result["backbone"] else "with no backbone"
     )
+    averaged = " A moving average of its weights is scored." * settings["ema"]
     yield (
         f"Every row trains {result['model']} {backbone} for {result['steps']:,} steps, with batch "
         f"{settings['batch_size']}, pool ratio {settings['pool_ratio']}, lr {settings['lr']:g} and weight decay "
-        f"{settings['weight_decay']:g}."
+        f"{settings['weight_decay']:g}.{averaged}"
     )
     columns = {row["labels"]: row for row in rows}.values()
     yield f"Validation has {_counts(row['val'] for row in columns)} images."
