@@ -18,7 +18,7 @@ RANDAUGMENT = (
     "translate",
 )
 AUGMENTATIONS = ("shift", "flip", "warp", "noise", *RANDAUGMENT, "cutout")
-TINY_SIDE = 16
+TINY_SIDE = 11
 
 
 def choose_augmentations(channels: int, side: int, flip: bool | None, off: Iterable[str]) -> tuple[str, ...]:
