@@ -82,6 +82,14 @@ def test_it_resumes_after_a_kill(data, tmp_path, trained):
     assert not list((tmp_path / "killed" / "checkpoints").iterdir())
 
 
+def test_workers_give_the_same_table(data, tmp_path, trained):
+    options = QUICK | {"data": data, "labels": 9, "seeds": 1, "methods": "distillation,fixmatch,mean-teacher"}
+    shared = answer("compare", out=tmp_path / "shared", workers=2, **options)
+    assert not trained  # in this process
+    assert scores(shared) == scores(answer("compare", out=tmp_path / "alone", workers=1, **options))
+    assert trained
+
+
 def test_ctrl_c_writes_the_table_so_far(data, tmp_path, monkeypatch):
     advance, steps = Cohort.advance, iter(range(100))
 

@@ -130,6 +130,7 @@ def test_graph_files_choose_the_target_if_they_agree(data, tmp_path):
         ({"methods": "searched-99"}, "searched-99"),
         ({"labels": "9,many"}, "--labels: 'many'"),
         ({"labels": "9,900"}, "--labels: 900"),
+        ({"workers": 0}, "--workers: 0"),
         ({"seeds": 0}, "--seeds: 0"),
         ({"trials": 20}, "--trials is an option of searches"),
         ({"methods": "searched", "space": "nowhere"}, "--space: 'nowhere'"),

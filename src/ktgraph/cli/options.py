@@ -104,7 +104,7 @@ COMPARISON = {
         int, "Trainings of each cell; each moves --seed and --split-seed by one. Default: 3.", "N"
     ),
     **{name: option for name, option in TRAINING.items() if name not in ("labels", "keep_splits")},
-    **{name: option for name, option in SEARCH.items() if name not in WORKERS},
+    **SEARCH,
     "budget": _option(str, "Wall-clock time for each search: 90s, 30m, 8h.", "TIME"),
     "trials": _option(int, "Distinct graphs in each search, known methods included.", "N"),
 }

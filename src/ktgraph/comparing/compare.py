@@ -55,13 +55,15 @@ def compare(
     strategy: str | None = None,
     finals: int | None = None,
     rounds: int | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
     **options: Any,
 ) -> Comparison:
     """Train each method at each label count on each seed. Calling it again with the same `out` extends it.
 
     `methods` lists known methods, graph files and `Graph`s, or maps the rows' names to them. `searched` and
     `searched-N`, for N nodes, run a search at each label count; `budget` and `trials` are those of each search.
-    The other `options` are those of `train`.
+    `workers` and `ray` are as in `search`, and the other `options` as in `train`.
     """
     started, folder, given = time.monotonic(), Path(out), checked(options)
     if "keep_splits" in given:
@@ -69,7 +71,8 @@ def compare(
             "--keep-splits does not apply to a comparison, in which each seed has its own split."
         )
     allowed = None if budget is None else seconds("--budget", budget)
-    searching = SearchOptions(space, nodes, keep, allowed, trials, strategy, finals, rounds)
+    searching = SearchOptions(space, nodes, keep, allowed, trials, strategy, finals, rounds, workers, ray)
+    placement = {"workers": workers, "ray": ray}
     with ExitStack() as stack:
         if earlier_manifest(folder, "comparison"):
             stack.enter_context(locked(folder))
@@ -90,7 +93,7 @@ def compare(
         ledger = Ledger(folder, opened.manifest, started)
         ledger.save()
         try:
-            entries = _entries(opened, request, searches, ledger)
+            entries = _entries(opened, request, searches, ledger, placement)
         except InputError:
             # A search was refused. The folder goes back to what it was, so that other options can be tried.
             if not (earlier or (folder / SEARCHES).exists()):
@@ -99,7 +102,7 @@ def compare(
                 ledger.save(request=earlier["request"], result=earlier["result"])
             raise
         try:
-            _train(opened, request, entries, ledger)
+            _train(opened, request, entries, ledger, placement)
         finally:  # after Ctrl-C too, the files show what there is
             _publish(ledger, result_of(ledger, entries, request.seeds))
     return Comparison(folder)
@@ -142,7 +145,9 @@ def _announce(opened: Opened, request: Request) -> None:
     )
 
 
-def _entries(opened: Opened, request: Request, searches: Searches, ledger: Ledger) -> list[Entry]:
+def _entries(
+    opened: Opened, request: Request, searches: Searches, ledger: Ledger, placement: Mapping[str, Any]
+) -> list[Entry]:
     """The table's cells, each with its graph. Finding those is the searches' work."""
     data = {labels: opened.data_for(labels, 0) for labels in request.labels}
     entries = []
@@ -150,13 +155,15 @@ def _entries(opened: Opened, request: Request, searches: Searches, ledger: Ledge
         for labels in request.labels:
             graph, found = opened.graphs.get(method.name), None
             if method.source is None:
-                found = searches.run(method, labels, ledger, {})
+                found = searches.run(method, labels, ledger, placement)
                 graph = admit(from_dict(found["graph"]), opened.workshop) if found["graph"] else None
             entries.append(Entry(method.name, labels, data[labels], graph, found))
     return entries
 
 
-def _train(opened: Opened, request: Request, entries: Sequence[Entry], ledger: Ledger) -> None:
+def _train(
+    opened: Opened, request: Request, entries: Sequence[Entry], ledger: Ledger, placement: Mapping[str, Any]
+) -> None:
     graphs = {
         labels: {
             identity(entry.graph): entry.graph for entry in entries if entry.graph and entry.labels == labels
@@ -165,7 +172,7 @@ def _train(opened: Opened, request: Request, entries: Sequence[Entry], ledger: L
     }
     for shift in range(request.seeds):  # seed by seed, so that the first hours already touch every cell
         for labels in request.labels:
-            train_split(opened, ledger, labels, shift, graphs[labels])
+            train_split(opened, ledger, labels, shift, graphs[labels], placement)
 
 
 def _publish(ledger: Ledger, result: dict[str, Any]) -> None:

@@ -34,7 +34,7 @@ def search_options(asked: SearchOptions, stored: Mapping[str, Any]) -> dict[str,
         space = space.to_dict()  # type: ignore[assignment]
     elif space is not None and Path(space).is_file():
         space = str(Path(space).resolve())
-    now = vars(asked) | {"space": space, "keep": asked.restrictions or None}
+    now = vars(asked) | {"space": space, "keep": asked.restrictions or None, "workers": None, "ray": None}
     said = {name: value for name, value in now.items() if value is not None}
     dropped = LIMITS if said.keys() & set(LIMITS) else ()
     return {name: value for name, value in stored.items() if name not in dropped} | said
@@ -54,17 +54,17 @@ class Searches:
         return f"{len(self._spaces[method.name, labels].auxiliaries) + 1}-nodes-{count_name(labels)}"
 
     def run(
-        self, method: Method, labels: int | None, ledger: Ledger, machines: Mapping[str, Any]
+        self, method: Method, labels: int | None, ledger: Ledger, placement: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """What the search found and what it cost. `machines` are the options for workers."""
+        """What the search found and what it cost. `placement` has the options `workers` and `ray`."""
         name, options = self.name(method, labels), self._options(method)
         folder, found = self._folder / SEARCHES / name, ledger.manifest["searches"].get(name)
         # A finished search is left alone, or it might spend the rest of its budget and change its graph.
-        if not (found and found["asked"] == self._asked(folder)):
+        if not (found and found["graph"] and found["asked"] == self._asked(folder)):
             say(f"\n{method.name}{f' with {labels:,} labels' if labels else ''}, in {folder}")
             data = WithoutTest(self._opened.data_for(labels, SEED_SHIFT))
             try:
-                search(data, out=folder, **options, **self._settings(data), **machines)
+                search(data, out=folder, **options | dict(placement), **self._settings(data))
             except InputError as error:
                 if not _all_failed(folder):
                     raise
