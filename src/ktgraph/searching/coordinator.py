@@ -28,6 +28,7 @@ SMALLEST_WAVE_SHARE = 0.06  # of the budget
 OVERRUN, LAST_OVERRUN = 0.04, 0.07  # of the budget: what plans may count on, and where work is cut off
 SAVE_SECONDS_EVERY = 2.0
 FEWEST_IN_A_TURN = 8  # graphs for each further worker, when they work in step
+MOST_AT_ONCE = 256  # graphs, so that some workers start while work is still being found for others
 MOST_FAILURES = 30  # in a row, divergence aside
 DIVERGED = "diverged"
 
@@ -89,6 +90,11 @@ class Coordinator:
     def _in_step(self) -> bool:
         return self._repeatable or self.workers == 1
 
+    @property
+    def _is_short(self) -> bool:
+        """Of work for some worker, which need not wait for the others."""
+        return not self._in_step and self.executor.vacancies > 0
+
     def allow(self, reserved: float, overrun: float) -> None:
         """Work stops when only `reserved` seconds of the budget and its overrun are left."""
         self.clock.deadline = self._origin + self.budget * (1 + overrun) - reserved
@@ -126,18 +132,17 @@ class Coordinator:
     def _work(self, trials: list[Trial], reserve: Reserve | None) -> None:
         """With a `reserve`, go on to whatever the strategy asks for."""
         executor, self._waiting = self.executor, trials
-        has_news, workers = True, self.workers
+        may_find_work, workers = True, self.workers
         with self.clock.holding_interrupts():
             try:
                 while True:
-                    if has_news and (not executor.is_busy or (not self._in_step and executor.vacancies)):
-                        self._hand_out(reserve)
-                        has_news, workers = False, self.workers
+                    if not executor.is_busy or (may_find_work and self._is_short):
+                        may_find_work, workers = self._hand_out(reserve), self.workers
                     if not executor.is_busy:
                         return
-                    finished = executor.wait()
+                    finished = executor.wait(0) if may_find_work and self._is_short else executor.wait()
                     self._record(finished)
-                    has_news |= bool(finished) or workers != self.workers
+                    may_find_work |= bool(finished) or workers != self.workers
                     if reserve and len(self._failures) >= MOST_FAILURES:
                         raise InputError(
                             f"the last {len(self._failures)} trials all failed: {self._failures[-1]}. The work "
@@ -149,17 +154,16 @@ class Coordinator:
             finally:
                 self._legs, self._due = {}, {}
 
-    def _hand_out(self, reserve: Reserve | None) -> None:
-        """Find a cohort for each idle worker."""
-        vacancies, cohorts = self.executor.vacancies, self._cohorts(self._waiting)
+    def _hand_out(self, reserve: Reserve | None) -> bool:
+        """Find a cohort for each idle worker. Returns whether the strategy has more to give."""
+        vacancies, cohorts, has_more = self.executor.vacancies, self._cohorts(self._waiting), False
         self._waiting = []
-        if self._in_step:
+        if reserve and not self._in_step:
+            cohorts, has_more = self._topped_up(cohorts, reserve, vacancies)
+            cohorts = cohorts if has_more else divide(cohorts, self._weight, vacancies)
+        else:  # nothing will follow to fill the gaps, so all workers should end together
             cohorts = cohorts or self._cohorts(self._one_turn(reserve) if reserve else [])
-        elif reserve:
-            cohorts = self._topped_up(cohorts, reserve, vacancies)
-        if not reserve or self._in_step:  # nothing will follow to fill the gaps
-            vacancies *= math.ceil(len(cohorts) / max(vacancies, 1))
-        cohorts = divide(cohorts, self._weight, vacancies)
+            cohorts = divide(cohorts, self._weight, self.workers * math.ceil(len(cohorts) / self.workers))
         for cohort in cohorts:
             job = self.job([leg.trial for leg in cohort], cohort[0].stop)
             self._legs |= zip(job.checkpoints, cohort, strict=True)
@@ -167,6 +171,7 @@ class Coordinator:
                 self._due[job.checkpoints[0]] = self.spent + sum(map(self._cost, cohort))
             self.executor.submit(job)
         self.display.working(len(self._legs), self.workers)
+        return has_more
 
     def _one_turn(self, reserve: Reserve) -> list[Trial]:
         trials: list[Trial] = []
@@ -177,20 +182,20 @@ class Coordinator:
             trials += wave
         return trials
 
-    def _topped_up(self, cohorts: Cohorts, reserve: Reserve, vacancies: int) -> Cohorts:
+    def _topped_up(self, cohorts: Cohorts, reserve: Reserve, vacancies: int) -> tuple[Cohorts, bool]:
         """A wave stays whole, as large cohorts share the most, until it is a large part of all that is left."""
         promised = sum(max(due - self.spent, 0) for due in self._due.values())
         promised += sum(self._cost(leg) for cohort in cohorts for leg in cohort)
-        while len(cohorts) < vacancies:
+        while len(cohorts) < vacancies and sum(map(len, cohorts)) < MOST_AT_ONCE:
             wave, room = self._next_wave(reserve, promised, is_last=not (cohorts or self._legs))
             if not wave:
-                break
+                return cohorts, False
             added = self._cohorts(wave)
             seconds = sum(self._cost(leg) for cohort in added for leg in cohort)
             share = max(seconds / room.seconds, len(wave) / max(room.graphs, len(wave)))
             cohorts += divide(added, self._weight, math.ceil(min(share / WAVE_SHARE, 1) * self.workers))
             promised += seconds
-        return cohorts
+        return cohorts, True
 
     def _next_wave(self, reserve: Reserve, promised: float, *, is_last: bool) -> tuple[list[Trial], Room]:
         """New trials, and all the room that there was. `promised` is the workers' time that is spoken for."""

@@ -84,11 +84,11 @@ class Executor(ABC):
             self._teachers_seen.add(path)
         self._queue.append(Task(job, needed, alone))
 
-    def wait(self) -> list[Finished]:
-        """The jobs that have ended, after a short wait for any."""
+    def wait(self, seconds: float = POLL_SECONDS) -> list[Finished]:
+        """The jobs that have ended, after waiting up to `seconds` for any."""
         self.clock.tick()
         self._dispatch()
-        finished = self._settle(self._collect(POLL_SECONDS))
+        finished = self._settle(self._collect(seconds))
         self._dispatch()
         return finished
 

@@ -1,0 +1,90 @@
+import signal
+import socket
+
+import pytest
+import ray_cluster
+import samples
+from commands import flags, refusal
+
+import ktgraph
+from benchmarks.kills import start, trials_of, until
+from ktgraph.searching.executors import choosing
+
+# The gate tells which machine is training, and holds its cohort back for as long as `hold` exists.
+PLUGIN = """
+import os, pathlib, time
+import ktgraph
+
+@ktgraph.register_gate
+def watched(signal):
+    disk = pathlib.Path(os.environ["KTGRAPH_CACHE"])
+    if (disk.parent / "hold").exists() and signal.progress > 0.5:
+        (disk / "holding").touch()
+        time.sleep(0.1)
+    return signal.progress.new_ones(())
+"""
+
+
+def test_a_search_outlives_a_machine_and_a_stop_and_needs_no_shared_disk(data, tmp_path, monkeypatch):
+    pytest.importorskip("ray")
+    monkeypatch.chdir(
+        tmp_path
+    )  # the machines run elsewhere, so the study's relative path means nothing to them
+    (tmp_path / "plugin.py").write_text(PLUGIN)
+    (tmp_path / "space.yaml").write_text(
+        "nodes: 1\nchoices: {target-to-target.gate: [watched], target-to-target.loss: [kl, pseudo]}"
+    )
+    options = samples.SEARCH | {"data": data, "plugin": "plugin.py", "space": "space.yaml", "steps": 120}
+    options |= {"batch_size": 2, "pool_ratio": 1, "lr": 0.01, "finals": 0, "checkpoint_every": "1s"}
+    del options["trials"]
+    with ray_cluster.machines() as cluster:
+        words = ["search", *flags(**options, out="study", strategy="exhaustive", ray=cluster.address)]
+        (cluster.folder / "hold").touch()
+        cluster.add("head")
+        second = cluster.add("second")
+        search = start(*words, **cluster.environment)
+        try:
+            until(lambda: search.poll() is not None or (cluster.folder / "second" / "holding").exists())
+            assert search.poll() is None, search.communicate()[1]
+            before = [trial for trial in trials_of("study") if trial["state"] == "complete"]
+            ray_cluster.kill(second)
+            cluster.add("third")
+            until(lambda: search.poll() is not None or (cluster.folder / "third" / "holding").exists())
+            search.send_signal(signal.SIGTERM)
+            errors = search.communicate()[1]
+            assert search.returncode == 130, errors
+            assert len(list(tmp_path.glob("study/checkpoints/*"))) == len(trials_of("study")) - len(before)
+
+            (cluster.folder / "hold").unlink()
+            errors = (search := start(*words, **cluster.environment)).communicate()[1]
+            assert search.returncode == 0, errors
+        finally:
+            if search.poll() is None:
+                search.kill()
+        assert not list(cluster.folder.glob("study"))
+
+    study = ktgraph.Study("study")
+    trials = study.trials()
+    assert trials[: len(before)] == before
+    assert {trial["state"] for trial in trials} == {"complete"}
+    alone = ktgraph.search(out="alone", strategy="exhaustive", workers=1, **options).trials()
+    assert [trial["graph_key"] for trial in trials] == [trial["graph_key"] for trial in alone]
+    assert [trial["score"] for trial in trials] == pytest.approx([trial["score"] for trial in alone], abs=0.1)
+
+
+@pytest.mark.parametrize("address", ["nonsense", "local", "ray://127.0.0.1:10001", "127.0.0.1:99999"])
+def test_a_malformed_address_is_refused(data, tmp_path, address):
+    assert "HOST:PORT" in refusal("search", data=data, out=tmp_path / "out", ray=address)
+
+
+def test_an_address_where_nothing_listens_is_refused_before_any_work(data, tmp_path):
+    with socket.socket() as unused:
+        unused.bind((ray_cluster.LOOPBACK, 0))
+        address = f"{ray_cluster.LOOPBACK}:{unused.getsockname()[1]}"
+        assert "ray start" in refusal("search", data=data, out=tmp_path / "out", ray=address)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_missing_extra_is_named(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(choosing, "find_spec", lambda name: None)
+    assert 'pip install ".[ray]"' in refusal("search", data=data, out=tmp_path, ray="auto")
