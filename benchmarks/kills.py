@@ -72,7 +72,7 @@ def await_progress(process, folder):
 
 
 def killed_search(folder, words, victims, generator, longest_pause):
-    """Kill a `worker` or the `coordinator` for each of `victims`, then let the search end. Returns the kills."""
+    """Each of `victims` is a `worker`, the `coordinator`, or `ctrl-c` for them all. Returns those that landed."""
     words = ["search", *words, "--strategy=exhaustive", "--workers=2", f"--out={folder}"]
     process, finished, kills = start(*words), {}, collections.Counter()
 
@@ -93,8 +93,10 @@ def killed_search(folder, words, victims, generator, longest_pause):
             if victim == "worker":
                 generator.choice(workers).kill()
             else:
-                process.kill()
-                process.communicate()
+                os.killpg(process.pid, signal.SIGINT) if victim == "ctrl-c" else process.kill()
+                errors = process.communicate()[1]
+                assert process.returncode == (130 if victim == "ctrl-c" else -signal.SIGKILL), errors
+                assert "Traceback" not in errors, errors
                 until(lambda: all(map(is_gone, workers)))
                 check()
                 process = start(*words)

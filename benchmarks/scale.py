@@ -37,15 +37,16 @@ class Enough(Exception):
 class Simulated(Executor):
     """Each cohort takes 27 to 33 seconds. Teachers take none. The measurement starts with the search proper."""
 
-    def __init__(self, trainer, clock, workers, turns):
+    def __init__(self, trainer, clock, workers, turns, stopwatch):
         super().__init__(trainer, clock, Crew(workers, 1, 1))
         self.spans, self.costs = [], []  # of cohorts; and (trials so far, the coordinator's seconds so far)
         self._skipped, self._workers_share, self._trials, self._searches = 0.0, 0.0, 0, False
         self._turns, self._ending, self._numbers = turns, [], itertools.count()
+        self._stopwatch = stopwatch
         self._random, self._outcome = random.Random(0), None
 
     def now(self):
-        return time.perf_counter() - self._workers_share + self._skipped
+        return self._stopwatch() - self._workers_share + self._skipped
 
     def _start(self, task):
         if len(self._running) >= self.crew.workers:
@@ -69,7 +70,7 @@ class Simulated(Executor):
     def _reply(self, work):
         if not isinstance(work, Job):
             return Done([], 0)
-        began = time.perf_counter()
+        began = self._stopwatch()
         self._outcome = self._outcome or attempt(self.trainer, work.part([0]), Clock(1e9)).outcomes[0]
         guesses = np.random.default_rng(next(self._numbers)).integers(
             0, CLASSES, (len(work.graphs), VALIDATED)
@@ -77,7 +78,7 @@ class Simulated(Executor):
         payload = pickle.dumps(
             Done([replace(self._outcome, predictions=row) for row in guesses], COHORT_SECONDS)
         )
-        self._workers_share += time.perf_counter() - began
+        self._workers_share += self._stopwatch() - began
         self._trials += len(work.graphs)
         self.costs.append((self._trials, self.now() - self._skipped))
         return pickle.loads(payload)
@@ -89,7 +90,7 @@ class Simulated(Executor):
         pass
 
 
-def simulate(workers, cohort, turns, strategy):
+def simulate(workers, cohort, turns, strategy, stopwatch=time.perf_counter):
     """The share of the workers' time that was used, the study's trials, and the coordinator's costs."""
     generator, executors = np.random.default_rng(0), []
 
@@ -97,7 +98,7 @@ def simulate(workers, cohort, turns, strategy):
         return generator.integers(0, 255, (count, 8, 8, 3), np.uint8), np.arange(count) % CLASSES
 
     def open_executor(trainer, clock, **_):
-        executors.append(Simulated(trainer, clock, workers, turns))
+        executors.append(Simulated(trainer, clock, workers, turns, stopwatch))
         return executors[0]
 
     data = ktgraph.load_data({"train": part(200), "val": part(VALIDATED)}, labels=50)
@@ -106,9 +107,7 @@ def simulate(workers, cohort, turns, strategy):
         TemporaryDirectory(dir=".") as folder,
         mock.patch.object(rounds, "open_executor", open_executor),
         mock.patch.object(packing, "MOST_GRAPHS", cohort),
-        mock.patch.object(
-            time, "monotonic", lambda: executors[0].now() if executors else time.perf_counter()
-        ),
+        mock.patch.object(time, "monotonic", lambda: executors[0].now() if executors else stopwatch()),
     ):
         with suppress(Enough):
             ktgraph.search(data, out=folder, budget="1000h", strategy=strategy, device="cpu", **options)

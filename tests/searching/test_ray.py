@@ -23,18 +23,32 @@ def watched(signal):
         time.sleep(0.1)
     return signal.progress.new_ones(())
 """
+SPACE = """
+choices:
+  aux.pretrained: ["yes"]
+  label-to-node.gate: [through]
+  target-to-target.gate: [cutoff]
+  aux-to-target.gate: [watched]
+  aux-to-target.view: [weak]
+"""
 
 
-def test_a_search_outlives_a_machine_and_a_stop_and_needs_no_shared_disk(data, tmp_path, monkeypatch):
+def scores(trials):
+    return {trial["graph_key"]: trial["score"] for trial in trials}
+
+
+def test_a_search_outlives_a_machine_and_a_stop_and_needs_no_shared_disk(
+    data, backbone, tmp_path, monkeypatch
+):
     pytest.importorskip("ray")
     monkeypatch.chdir(
         tmp_path
     )  # the machines run elsewhere, so the study's relative path means nothing to them
     (tmp_path / "plugin.py").write_text(PLUGIN)
-    (tmp_path / "space.yaml").write_text(
-        "nodes: 1\nchoices: {target-to-target.gate: [watched], target-to-target.loss: [kl, pseudo]}"
-    )
+    (tmp_path / "space.yaml").write_text(SPACE)
+    ktgraph.train("supervised", data, out="teacher", **samples.QUICK)
     options = samples.SEARCH | {"data": data, "plugin": "plugin.py", "space": "space.yaml", "steps": 120}
+    options |= {"model": "linear", "aux_models": "linear,run:teacher", "backbone": backbone, "image_size": 32}
     options |= {"batch_size": 2, "pool_ratio": 1, "lr": 0.01, "finals": 0, "checkpoint_every": "1s"}
     del options["trials"]
     with ray_cluster.machines() as cluster:
@@ -67,9 +81,10 @@ def test_a_search_outlives_a_machine_and_a_stop_and_needs_no_shared_disk(data, t
     trials = study.trials()
     assert trials[: len(before)] == before
     assert {trial["state"] for trial in trials} == {"complete"}
+    with study.records() as records:
+        assert any(node.checkpoint for graph in records.graphs().values() for node in graph.nodes)
     alone = ktgraph.search(out="alone", strategy="exhaustive", workers=1, **options).trials()
-    assert [trial["graph_key"] for trial in trials] == [trial["graph_key"] for trial in alone]
-    assert [trial["score"] for trial in trials] == pytest.approx([trial["score"] for trial in alone], abs=0.1)
+    assert scores(trials) == pytest.approx(scores(alone), abs=0.04)
 
 
 @pytest.mark.parametrize("address", ["nonsense", "local", "ray://127.0.0.1:10001", "127.0.0.1:99999"])

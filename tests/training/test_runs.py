@@ -1,3 +1,4 @@
+import itertools
 import json
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import samples
 from commands import answer, flags, printed, refusal
 
 import ktgraph
+from ktgraph.training.cohort import Cohort
 
 MORTAL = """
 import itertools, os, signal
@@ -69,6 +71,27 @@ def test_a_killed_run_resumes_to_identical_weights(data, tmp_path, monkeypatch):
     answer("train", "mean-teacher", **options, out=tmp_path / "whole")
     assert samples.identical(samples.weights(tmp_path / "killed"), samples.weights(tmp_path / "whole"))
     assert ktgraph.Run(tmp_path / "killed").history == ktgraph.Run(tmp_path / "whole").history
+
+
+@pytest.mark.parametrize("fatal_step", [3, 9], ids=["in the teacher", "in the student"])
+def test_a_run_with_a_teacher_resumes_to_identical_weights(data, tmp_path, monkeypatch, fatal_step):
+    advance, steps = Cohort.advance, itertools.count()
+    options = samples.QUICK | {"data": data, "checkpoint_every": "0.00001s"}
+
+    def mortal(cohort, stop):
+        if next(steps) == fatal_step:
+            raise SystemExit  # like a kill, it leaves no time to save
+        advance(cohort, stop)
+
+    monkeypatch.setenv("KTGRAPH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(Cohort, "advance", mortal)
+    with pytest.raises(SystemExit):
+        ktgraph.train("distillation", out=tmp_path / "killed", **options)
+    ktgraph.train("distillation", out=tmp_path / "killed", **options)
+    assert next(steps) == 6 + 6 + 1
+    monkeypatch.setenv("KTGRAPH_CACHE", str(tmp_path / "other cache"))
+    ktgraph.train("distillation", out=tmp_path / "whole", **options)
+    assert samples.identical(samples.weights(tmp_path / "killed"), samples.weights(tmp_path / "whole"))
 
 
 def test_a_finished_run_is_not_trained_again_and_conflicts_are_refused(data, tmp_path):
