@@ -22,7 +22,7 @@ from ktgraph.searching.probe import slowness
 from ktgraph.searching.verdict import FEWEST_VALIDATED
 from ktgraph.settings import NO_BACKBONE, Settings, duration
 from ktgraph.space import Space
-from ktgraph.training.defaults import EMBEDDING_HEAD, full_length, resolve, rounded
+from ktgraph.training.defaults import EMBEDDING_HEAD, full_length, resolve, rounded, weight_decay
 from ktgraph.training.plan import plan_of
 from ktgraph.training.pool import fit_pool, preparing_seconds
 from ktgraph.training.preparing import uncached_seconds
@@ -196,6 +196,7 @@ def _ladder(
         settings = replace(
             first,
             model=model,
+            weight_decay=given.get("weight_decay", weight_decay(model, data)),
             methods=_methods(space, 0),
             aux_models=given.get("aux_models", heads),
             # A finished run has seen labels, and under cross-validation every label would validate.

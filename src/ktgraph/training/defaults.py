@@ -20,6 +20,7 @@ BACKBONE_SIDE = 192
 PUBLISHED_SIDE = 128
 DEFAULT_HEAD = "linear"
 EMBEDDING_HEAD = "mlp"  # a self-supervised edge needs a layer below the classifier
+FEW_LABELS = 500
 FEWEST_DRAWS = 3  # two weak views, or a consistency loss between them would always be zero, and a strong one
 
 
@@ -56,7 +57,7 @@ def resolve(
         batch_size=given.get("batch_size", 16 if large else 64),
         pool_ratio=given.get("pool_ratio", 2),
         lr=given.get("lr", find_model(model).lr),
-        weight_decay=given.get("weight_decay", 5e-4),
+        weight_decay=given.get("weight_decay", weight_decay(model, data)),
         seed=given.get("seed", 0),
         precision=fastest,
         backbone_precision=fastest,
@@ -83,6 +84,11 @@ def open_workshop(settings: Settings, data: Dataset, teachers: Sequence[str]) ->
     for folder in teachers:
         workshop.add_teacher(folder)
     return workshop
+
+
+def weight_decay(model: str, data: Dataset) -> float:
+    """Ten times the usual helps `tiny` with a hundred labels, and harms it with thousands."""
+    return 5e-3 if model == "tiny" and data.counts["labelled"] <= FEW_LABELS else 5e-4
 
 
 def full_length(workshop: Workshop, data: Dataset) -> int:
