@@ -57,6 +57,16 @@ def test_the_defaults_are_the_known_methods_and_the_datas_own_labels(tmp_path):
         assert row["mean"] == pytest.approx(row["scores"][0])  # the classes are equal
 
 
+def test_self_supervised_methods_need_a_head_with_a_hidden_layer(data, tmp_path, backbone):
+    options = {"data": data, "backbone": backbone, "image_size": 32, "labels": 9, "steps": 2, "seeds": 1}
+    default = answer("compare", out=tmp_path / "default", **options)
+    assert default["model"] == "linear" and "simclr" not in [row["method"] for row in default["rows"]]
+    assert "simclr: the model 'linear'" in refusal("compare", out=tmp_path / "default", methods="simclr")
+    named = answer("compare", out=tmp_path / "named", methods="supervised,simclr", **options)
+    assert named["model"] == "mlp" and [row["state"] for row in named["rows"]] == ["complete"] * 2
+    assert any(note.endswith("probe: simclr.") for note in named["notes"])
+
+
 def test_every_file_states_the_facts_and_keeps_names_as_text(data, tmp_path, monkeypatch, backbone):
     monkeypatch.chdir(tmp_path)
     name = "=[red]_a|<b>&$x$%\\\x1b.yaml"

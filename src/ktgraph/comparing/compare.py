@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +82,8 @@ def compare(
         opened = open_comparison(
             folder, earlier, preparing.open_data(data, given, earlier, folder), given, request
         )
+        suited = [each for each in request.methods if not each.is_default or each.name in opened.graphs]
+        request = replace(request, methods=suited)
         searches = Searches(folder, opened, request, earlier["given"] if earlier else given)
         _announce(opened, request)
         opened = with_manifest(folder, opened, given, request)
@@ -120,10 +123,12 @@ def _request(
     own_count = data.options["labels"] if isinstance(data, Dataset) else None
     defaults = {"labels": [own_count], "seeds": DEFAULT_SEEDS, "search": {}}
     stored: Any = earlier["request"] if earlier else defaults
-    if methods is None and earlier:
+    if methods is not None:
+        rows = parse_methods(methods)
+    elif earlier:
         rows = list(map(Method.from_dict, stored["methods"]))
     else:
-        rows = parse_methods(list(METHODS) if methods is None else methods)
+        rows = [Method(name, name, is_default=True) for name in METHODS]
     request = Request(
         rows,
         stored["labels"] if labels is None else parse_labels(labels),

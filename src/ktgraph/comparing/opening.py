@@ -15,8 +15,9 @@ from ktgraph.methods import load_graph
 from ktgraph.settings import NO_BACKBONE
 from ktgraph.showing import trainable_graph
 from ktgraph.training import preparing
-from ktgraph.training.defaults import DEFAULT_HEAD, backbone_and_sizes, full_length, resolve, rounded
+from ktgraph.training.defaults import DEFAULT_HEAD, choose_backbone, full_length, resolve, rounded
 from ktgraph.training.objective import check_parts
+from ktgraph.training.plan import plan_of
 from ktgraph.training.pool import fit_pool
 from ktgraph.training.train import FEWEST_STEPS, PREPARING_SECONDS, TRAINING_SECONDS
 from ktgraph.training.workshop import Workshop
@@ -46,7 +47,7 @@ def open_comparison(
     else:
         data = data.with_options(labels=request.labels[-1])
         workshop = _new_workshop(fixed, given, data)
-    graphs = {method.name: _graph(method, workshop) for method in fixed}
+    graphs = {method.name: graph for method in fixed if (graph := _graph(method, workshop))}
     return Opened(workshop, data, graphs, earlier or {})
 
 
@@ -80,6 +81,7 @@ def admit(graph: Graph, workshop: Workshop) -> Graph:
             workshop.add_teacher(node.checkpoint)
     for model in _models(form):
         workshop.require(model)
+    workshop.require_features(plan_of(form))
     check_parts(form.parts, len(workshop.classes))
     return form
 
@@ -96,7 +98,8 @@ def _require_scored_images(data: Dataset, request: Request) -> None:
         )
 
 
-def _graph(method: Method, workshop: Workshop) -> Graph:
+def _graph(method: Method, workshop: Workshop) -> Graph | None:
+    """None for a known method that does not suit the target, unless the user asked for it."""
     assert method.source is not None
     settings = workshop.settings
     draft = load_graph(method.source)
@@ -105,6 +108,12 @@ def _graph(method: Method, workshop: Workshop) -> Graph:
             f"Every row has the same target, so {settings.model} takes the place of {named} in {method.name}."
         )
     graph = trainable_graph(method.source, settings.model, settings.aux_models)
+    if method.is_default:
+        try:
+            workshop.require_features(plan_of(canonical(graph)))
+        except InputError as error:
+            say(f"{method.name} is left out: {error}")
+            return None
     with at(method.name):
         return admit(graph, workshop)
 
@@ -126,9 +135,10 @@ def _new_workshop(methods: Sequence[Method], given: Mapping[str, Any], data: Dat
             )
         given = {**given, "model": targets[0]}
     models = [model for form in drafts for model in _models(replace(form, nodes=form.nodes[1:]))]
-    if not aux and backbone_and_sizes(given, data, models)[0] != NO_BACKBONE:
+    if not aux and choose_backbone(given, data, models) != NO_BACKBONE:
         aux = (DEFAULT_HEAD,)
-    workshop = resolve({**given, "aux_models": aux}, data, models)
+    embeds = any(form.embeds and not method.is_default for method, form in zip(methods, drafts, strict=True))
+    workshop = resolve({**given, "aux_models": aux}, data, models, embeds=embeds)
     fit_pool(workshop, data, given, PREPARING_SECONDS)
     if "steps" not in given:
         settings = workshop.settings

@@ -27,6 +27,7 @@ class Method:
     name: str
     source: GraphLike | None
     nodes: int | None = None  # of its search
+    is_default: bool = False  # the user did not name it
 
     def to_dict(self, aux_models: Sequence[str]) -> dict[str, Any]:
         if self.source is None:

@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ktgraph.canonical import key_of_canonical
+from ktgraph.canonical import key_of_canonical, labels_reach_target
 from ktgraph.comparing.ledger import Ledger, identity
 from ktgraph.data import Dataset
 from ktgraph.graph import Graph
-from ktgraph.graph_file import to_dict
+from ktgraph.graph_file import parse, to_dict
 from ktgraph.settings import NO_BACKBONE, elapsed
 
 STATES = ("failed", "diverged", "unfinished", "complete")  # a row has the first that any of its seeds has
@@ -93,6 +93,9 @@ def _notes(result: Mapping[str, Any], settings: Mapping[str, Any]) -> Iterator[s
     for row in columns:
         if row["labelled"] < row["labels"]:
             yield f"Of the {row['labels']:,} labels, {row['labelled']:,} train and the rest validate."
+    graphs = {row["method"]: parse(row["graph"]) for row in rows if row["graph"] and not row["search"]}
+    if probed := [name for name, graph in graphs.items() if not labels_reach_target(graph)]:
+        yield f"Trained without labels, and scored by a nearest-neighbour probe: {', '.join(probed)}."
     if any(row["search"] for row in rows):
         yield "Each search chose on validation alone, with a split and seeds of its own and no test images."
     else:
