@@ -5,6 +5,7 @@ Each is the real command on the same random graphs, with its start-up, its teach
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -15,12 +16,11 @@ import timm
 from safetensors.torch import save_file
 
 from benchmarks.common import describe_machine, table
-from ktgraph.training.hardware import usable_cores
 
 CASES = {
-    "tiny": ["--steps=100", "--trials=100"],
+    "tiny": ["--steps=100", "--trials=200"],
     "linear": ["--steps=400", "--trials=300", "--image-size=32", "--draws=3"],
-    "resnet32": ["--steps=16", "--trials=24", "--image-size=16", "--batch-size=32"],
+    "resnet32": ["--steps=28", "--trials=24", "--image-size=16", "--batch-size=32"],
 }
 
 
@@ -47,12 +47,13 @@ def graphs_an_hour(model, words):
             check=True,
         )
         seconds = time.perf_counter() - began
-    return f"{3600 * json.loads(ran.stdout)['trials'] / seconds:,.0f} ({seconds:.1f} s)"
+    crew = re.search(rb"^Workers +(\d+)", ran.stderr, re.MULTILINE)
+    return f"{3600 * json.loads(ran.stdout)['trials'] / seconds:,.0f} ({seconds:.1f} s, on {int(crew[1]) if crew else 1})"
 
 
 if __name__ == "__main__":
     describe_machine()
-    ways = {"--workers 1": ["--workers=1"], f"--workers {usable_cores()}": [f"--workers={usable_cores()}"]}
+    ways = {"--workers 1": ["--workers=1"], "Default": []}
     rows = (
         [model, *(graphs_an_hour(model, words) for words in ways.values())] for model in sys.argv[1:] or CASES
     )

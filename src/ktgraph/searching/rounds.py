@@ -1,6 +1,9 @@
 """The course of a round: the known methods, the search, the finals and the close; then, if asked, the next."""
 
+import itertools
 import math
+import random
+import statistics
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +21,7 @@ from ktgraph.searching.finals import Finals, Format
 from ktgraph.searching.ledger import Ledger
 from ktgraph.searching.opening import Opened, SearchOptions
 from ktgraph.searching.pace import Pace
-from ktgraph.searching.planning import known_graphs
+from ktgraph.searching.planning import SAMPLED_GRAPHS, known_graphs
 from ktgraph.searching.strategies import STRATEGIES
 from ktgraph.searching.verdict import FEWEST_VALIDATED, independent, too_few
 from ktgraph.settings import duration
@@ -35,7 +38,7 @@ def run_rounds(folder: Path, records: Records, opened: Opened, asked: SearchOpti
     trainer = _prepare(records, opened, started)
     stored, clock = opened.manifest["search"], Clock(trainer.settings.checkpoint_every)
     workers = None if asked.ray else stored.get("workers")
-    seconds = _expected_seconds(trainer, records.current_round(), stored["format"]["seeds"])
+    seconds = _expected_seconds(trainer, records.current_round(), Format(**stored["format"]))
     with open_executor(trainer, clock, workers=workers, ray=asked.ray, seconds=seconds) as executor:
         _announce(executor, asked.ray)
         # Left to itself on a CPU, a search with no budget owes the user the same result each time.
@@ -47,11 +50,13 @@ def _pace(trainer: Trainer, factor: float = 1.0) -> Pace:
     return Pace(trainer.workshop, len(trainer.splits.folds), len(trainer.splits.validated), factor)
 
 
-def _expected_seconds(trainer: Trainer, round: Round, seeds: int) -> float:
-    """Roughly, for one process, taking every graph to be like the known methods."""
-    graphs = [graph for _, graph in known_graphs(trainer.settings).values()]
-    each = _pace(trainer).cohort(graphs, trainer.settings.steps) / len(graphs)
-    runs = (round.trials or math.inf) + seeds * len(graphs)
+def _expected_seconds(trainer: Trainer, round: Round, format: Format) -> float:
+    """Roughly, for one process, from a fixed sample of the space."""
+    settings, space, generator = trainer.settings, round.space, random.Random(0)
+    draws = (space.graph(space.draw(generator), settings.model) for _ in itertools.count())
+    sample, pace = itertools.islice(filter(None, draws), SAMPLED_GRAPHS), _pace(trainer)
+    each = statistics.mean(pace.added(graph, settings.steps) for graph in sample)
+    runs = (round.trials or math.inf) + format.seeds * (1 + format.known + format.challengers)
     return min(each * runs, (round.budget or math.inf) - round.seconds)
 
 

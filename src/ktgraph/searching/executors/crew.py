@@ -13,7 +13,7 @@ PROCESS_BYTES = 0.4e9  # Python and PyTorch, before any cohort
 WORKER_BYTES = 2e9  # what a default worker must have, with its cohort and its share of the data
 # A worker with few threads takes long over one large graph, and the finals have only a few graphs.
 MOST_CPU_WORKERS, MOST_CPU_WORKERS_OF_SMALL_MODELS = 8, 32
-SHORTEST_WORK = 30.0  # seconds; less does not pay for starting processes
+SHORTEST_WORK = 15.0  # seconds; less does not pay for starting processes
 
 
 @dataclass(frozen=True)
