@@ -39,9 +39,11 @@ def until(condition):
 
 
 def workers_of(coordinator):
-    with suppress(psutil.NoSuchProcess):
-        return [child for child in coordinator.children() if "--process-name" in child.cmdline()]
-    return []
+    workers = []
+    for child in coordinator.children():
+        with suppress(psutil.NoSuchProcess):  # such as the last victim
+            workers += [child] * ("--process-name" in child.cmdline())
+    return workers
 
 
 def is_gone(process):
@@ -83,11 +85,12 @@ def killed_search(folder, words, victims, generator, longest_pause):
         return list(now.values())
 
     try:
-        for victim in victims:
+        for number, victim in enumerate(victims, 1):
             await_progress(process, folder / "checkpoints")
             time.sleep(generator.uniform(0, longest_pause))
             check()
-            if process.poll() is not None or not (workers := workers_of(process)):
+            workers = until(lambda: process.poll() is not None or workers_of(process))  # noqa: B023
+            if process.poll() is not None:
                 break
             kills[victim] += 1
             if victim == "worker":
@@ -99,7 +102,8 @@ def killed_search(folder, words, victims, generator, longest_pause):
                 assert "Traceback" not in errors, errors
                 until(lambda: all(map(is_gone, workers)))
                 check()
-                process = start(*words)
+                # Saving so often is slow, and after the last kill it serves nothing.
+                process = start(*words, *["--checkpoint-every=60s"] * (number == len(victims)))
         errors = process.communicate()[1]
         assert process.returncode == 0, errors
     finally:
@@ -141,8 +145,8 @@ def killed_run(folder, words, kills, generator, longest_pause):
 
 def search(folder, generator, kills=50):
     space = ["--space=collaborative", "--nodes=3", "--aux-models=tiny", "--keep=label-to-node.gate=through"]
-    words = [*DIGITS, *space, "--steps=150", "--finals=2", "--checkpoint-every=0.2s"]
-    victims = generator.choices(["worker", "coordinator"], k=kills)
+    words = [*DIGITS, *space, "--steps=40", "--finals=2", "--checkpoint-every=0.2s"]
+    victims = [*generator.choices(["worker", "coordinator"], [5, 1], k=kills - 1), "coordinator"]
     landed = killed_search(folder / "study", words, victims, generator, 0.8)
     trials = trials_of(folder / "study")
     print(f"{dict(landed)} kills; {len(trials)} trials, each complete and recorded once")

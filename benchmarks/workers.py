@@ -48,7 +48,8 @@ def graphs_an_hour(model, words):
         )
         seconds = time.perf_counter() - began
     crew = re.search(rb"^Workers +(\d+)", ran.stderr, re.MULTILINE)
-    return f"{3600 * json.loads(ran.stdout)['trials'] / seconds:,.0f} ({seconds:.1f} s, on {int(crew[1]) if crew else 1})"
+    graphs = json.loads(ran.stdout)["trials"]
+    return f"{3600 * graphs / seconds:,.0f} ({seconds:.1f} s, on {int(crew[1]) if crew else 1})"
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from ktgraph.searching.executors import Executor, crew, open_executor, worker
 from ktgraph.searching.executors.inline import Inline
 from ktgraph.searching.executors.kit import arrays_of, kit_of
 from ktgraph.searching.executors.tasks import attempt
-from ktgraph.searching.packing import divide
+from ktgraph.searching.packing import balance, divide
 from ktgraph.training import hardware
 from ktgraph.training.clock import Clock
 from ktgraph.training.jobs import Job
@@ -214,6 +214,11 @@ def test_dividing_cohorts_keeps_every_graph_once_and_evens_the_cost(parts):
     assert [cost for piece in pieces for cost in piece] == [3, 1, 1, 1, 1, 1]
     assert len(pieces) == np.clip(parts, 2, 6)
     assert max(map(sum, pieces)) == (6 if parts < 3 else 3)
+
+
+def test_cohorts_are_cut_for_workers_to_end_together_and_no_further():
+    assert list(map(len, balance([[1] * 9, [1] * 3], float, 2))) == [3, 3, 3, 3]
+    assert list(map(len, balance([[1] * 9, [1] * 10], float, 2))) == [10, 9]
 
 
 def machine(monkeypatch, *, device="cpu", model="tiny", cores=8, gpus=0, gigabytes=64):

@@ -16,7 +16,7 @@ from ktgraph.searching.display import Display
 from ktgraph.searching.executors import Executor, Finished
 from ktgraph.searching.ledger import Ledger
 from ktgraph.searching.pace import Pace
-from ktgraph.searching.packing import divide, pack
+from ktgraph.searching.packing import balance, divide, pack
 from ktgraph.searching.strategies import Strategy
 from ktgraph.training.checkpoints import saved_step
 from ktgraph.training.clock import OutOfTime
@@ -163,7 +163,7 @@ class Coordinator:
             cohorts = cohorts if has_more else divide(cohorts, self._weight, vacancies)
         else:  # nothing will follow to fill the gaps, so all workers should end together
             cohorts = cohorts or self._cohorts(self._one_turn(reserve) if reserve else [])
-            cohorts = divide(cohorts, self._weight, self.workers * math.ceil(len(cohorts) / self.workers))
+            cohorts = balance(cohorts, self._weight, self.workers)
         for cohort in cohorts:
             job = self.job([leg.trial for leg in cohort], cohort[0].stop)
             self._legs |= zip(job.checkpoints, cohort, strict=True)

@@ -1,7 +1,9 @@
 """Dividing graphs into cohorts that share the most work and fit in memory."""
 
+import functools
 import heapq
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -17,6 +19,7 @@ from ktgraph.training.workshop import Workshop
 CPU_BYTES = 1.5e9
 CPU_BYTES_OF_SMALL_MODELS = 0.2e9  # by then Python's share is spread thin, and more would only hold memory
 MOST_GRAPHS = 256
+COST_OF_HALVING = 0.15  # the share of time that halving every cohort adds, as the halves share less
 Item = TypeVar("Item")
 
 
@@ -75,6 +78,28 @@ def divide(
         for cohort, each, count in zip(cohorts, costs, counts, strict=True)
         for first, last in itertools.pairwise(_cuts(each, count))
     ]
+
+
+def balance(
+    cohorts: Sequence[Sequence[Item]], cost: Callable[[Item], float], workers: int
+) -> list[Sequence[Item]]:
+    """Cut and order cohorts so that workers who start together end together."""
+    if workers == 1 or not cohorts:
+        return list(cohorts)
+    cost = functools.cache(cost)
+
+    def total(cohort: Sequence[Item]) -> float:
+        return sum(map(cost, cohort))
+
+    def span(pieces: list[Sequence[Item]]) -> float:
+        ends = [0.0] * workers
+        for piece in pieces:
+            heapq.heapreplace(ends, ends[0] + total(piece))
+        return max(ends) * (1 + COST_OF_HALVING * len(pieces) / max(workers, len(cohorts)))
+
+    fewest = math.ceil(len(cohorts) / workers)
+    ways = (divide(cohorts, cost, workers * turns) for turns in range(fewest, fewest + 3))
+    return min((sorted(pieces, key=total, reverse=True) for pieces in ways), key=span)
 
 
 def _cuts(costs: NDArray[np.float64], count: int) -> list[int]:
