@@ -100,7 +100,7 @@ def killed_search(folder, words, victims, generator, longest_pause):
                 errors = process.communicate()[1]
                 assert process.returncode == (130 if victim == "ctrl-c" else -signal.SIGKILL), errors
                 assert "Traceback" not in errors, errors
-                until(lambda: all(map(is_gone, workers)))
+                until(lambda: all(map(is_gone, workers)))  # noqa: B023
                 check()
                 # Saving so often is slow, and after the last kill it serves nothing.
                 process = start(*words, *["--checkpoint-every=60s"] * (number == len(victims)))
