@@ -10,7 +10,7 @@ import ktgraph
 from benchmarks.kills import start, trials_of, until
 from ktgraph.searching.executors import choosing
 
-# The gate tells which machine is training, and holds its cohort back for as long as `hold` exists.
+# The gate tells which machine is training, and holds cohorts half way until the third machine has one.
 PLUGIN = """
 import os, pathlib, time
 import ktgraph
@@ -20,7 +20,9 @@ def watched(signal):
     disk = pathlib.Path(os.environ["KTGRAPH_CACHE"])
     if (disk.parent / "hold").exists() and signal.progress > 0.5:
         (disk / "holding").touch()
-        time.sleep(0.1)
+        while not (disk.parent / "third" / "holding").exists():
+            time.sleep(0.1)
+        time.sleep(0.2)
     return signal.progress.new_ones(())
 """
 SPACE = """
@@ -64,10 +66,12 @@ def test_a_search_outlives_a_machine_and_a_stop_and_needs_no_shared_disk(
             ray_cluster.kill(second)
             cluster.add("third")
             until(lambda: search.poll() is not None or (cluster.folder / "third" / "holding").exists())
+            assert search.poll() is None, search.communicate()[1]
             search.send_signal(signal.SIGTERM)
             errors = search.communicate()[1]
             assert search.returncode == 130, errors
-            assert len(list(tmp_path.glob("study/checkpoints/*"))) == len(trials_of("study")) - len(before)
+            running = [trial for trial in trials_of("study") if trial["state"] == "running"]
+            assert len(list(tmp_path.glob("study/checkpoints/*"))) == len(running) > 0
 
             (cluster.folder / "hold").unlink()
             errors = (search := start(*words, **cluster.environment)).communicate()[1]
