@@ -27,7 +27,8 @@ class PlainLoop:
         self.nets = {n.name: plain_models.build(n.model, inputs, classes) for n in graph.nodes if n.model}
         self.nets |= {n.name: copy.deepcopy(self.nets[n.ema_of]) for n in graph.nodes if n.ema_of}
         for name, net in self.nets.items():
-            net.to(device).train(self.kinds[name] == "trained").requires_grad_(self.kinds[name] == "trained")
+            kind = self.kinds[name]
+            net.to(device).train(kind in ("trained", "ema")).requires_grad_(kind == "trained")
             if self.careful:
                 net.to(memory_format=torch.channels_last)
         parameters = [p for net in self.nets.values() for p in net.parameters() if p.requires_grad]

@@ -1,5 +1,6 @@
 """The manual's commands and code, as they are printed, on small images and with short runs."""
 
+import inspect
 import re
 import shlex
 from pathlib import Path
@@ -10,6 +11,8 @@ from PIL import Image
 from samples import images, write_photos
 
 import ktgraph
+from benchmarks import drawings
+from ktgraph.methods import METHODS
 from ktgraph.training import defaults, published
 
 ROOT = Path(__file__).parents[1]
@@ -61,32 +64,43 @@ def test_the_guide_to_your_own_images(user, capsys):
 
 
 def test_the_graph_and_space_files(tmp_path):
-    (_, graph), (_, space) = blocks("docs/graphs.md", "yaml")
-    (tmp_path / "graph.yaml").write_text(graph, encoding="utf-8")
-    (tmp_path / "space.yaml").write_text(space, encoding="utf-8")
-    assert len(answer("show", tmp_path / "graph.yaml")["graph"]["edges"]) == 3
-    assert answer("space", tmp_path / "space.yaml")["choices"]["aux2-to-target.weight"] == ["1", "4"]
+    paths = []
+    for place, (_, text) in enumerate(blocks("docs/graphs.md", "yaml")):
+        paths.append(tmp_path / f"{place}.yaml")
+        paths[-1].write_text(text, encoding="utf-8")
+    graph, moving, space = paths
+    assert len(answer("show", graph)["graph"]["edges"]) == 3
+    assert "embeddings" in answer("show", moving)["description"][0]
+    assert answer("space", space)["choices"]["aux2-to-target.weight"] == ["1", "4"]
 
 
-def test_the_guide_to_comparing(tmp_path, monkeypatch, capsys):
+def test_the_guide_to_your_own_parts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for language, code in blocks("docs/comparing.md", "sh", "python"):
-        if language == "python":
-            exec(code.replace("steps=300", "steps=3"), {})
-        for line in code.replace("\\\n", "").splitlines() if language == "sh" else ():
-            # Of an option that is given twice, the last counts.
-            short = ["--steps", 3] + ["--trials", len(ktgraph.known_methods()) + 2] * ("--trials" in line)
-            printed(*shlex.split(line)[1:], *short * line.startswith("ktgraph compare"))
-    assert [row["state"] for row in ktgraph.Comparison("table").rows] == ["complete"] * 8
-    assert "fixmatch leads by" in capsys.readouterr().out
+    names = {}
+    for language, code in blocks("docs/extending.md", "python", "yaml", "sh"):
+        if named := re.match(r"# (\S+\.(?:py|yaml))\n", code):
+            Path(named[1]).write_text(code, encoding="utf-8")
+        elif language == "python":
+            exec(code, names)
+        else:
+            for words in (shlex.split(line)[1:] for line in code.splitlines()):
+                printed(*words, "--steps", "4", *["--trials", "12", "--finals", "0"] * (words[0] == "search"))
 
-
-def test_the_example_of_own_parts(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    ((_, code),) = blocks("docs/reference.md", "python")
-    exec(code, names := {})
+    assert {"gate 'steady'", "loss 'absolute'"} <= ktgraph.Run("steady-run").manifest["dependencies"].keys()
+    assert "steady-match" in ktgraph.Study("own-study").known_methods.values()
     assert names["run"].result["score"] > 0.5
-    assert 0 < names["scalars"][-1][1]["pass_rate/target-to-target-absolute-strong-margin"] < 1
+    assert 0 < names["scalars"][-1][1]["pass_rate/target-to-target-absolute-strong-steady"] < 1
+
+
+@pytest.mark.parametrize("method", ktgraph.known_methods())
+def test_a_known_method_is_short_documented_and_unknown_to_the_engine(method):
+    assert len(inspect.getsourcelines(METHODS[method])[0]) < 15
+    assert f"](images/methods/{method}.svg)" in (ROOT / "docs/methods.md").read_text(encoding="utf-8")
+    assert (ROOT / f"docs/images/methods/{method}.svg").read_text(encoding="utf-8") == drawings.drawing(
+        method
+    )
+    for path in (ROOT / "src/ktgraph/training").glob("*.py"):
+        assert f'"{method}"' not in path.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

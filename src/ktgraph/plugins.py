@@ -4,8 +4,10 @@ import functools
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterable
+import sysconfig
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
+from types import CodeType
 from typing import Any, TypeVar
 
 from ktgraph.errors import InputError
@@ -74,7 +76,15 @@ def source_hash(kind: str, name: str) -> str | None:
 
 
 def source_hashes(names: Collection[str] | None = None) -> dict[str, str]:
-    return {f"{kind} {name!r}": v for (kind, name), v in _hashes.items() if names is None or name in names}
+    """Of each part's own source, and of the user's other functions and constants that it names."""
+    found = {}
+    for (kind, name), own in _hashes.items():
+        if names is None or name in names:
+            found[f"{kind} {name!r}"] = own
+            entry = REGISTRIES[kind][name]
+            if uses := _uses(entry.origin if kind == "model" else entry, set()):
+                found[f"code that the {kind} {name!r} uses"] = digest(uses)
+    return found
 
 
 def load_plugins(paths: Iterable[str | Path]) -> None:
@@ -84,9 +94,11 @@ def load_plugins(paths: Iterable[str | Path]) -> None:
         if not (path.is_file() and spec and spec.loader):
             raise InputError(f"--plugin: {path} is not a Python file.")
         sys.modules[name] = importlib.util.module_from_spec(spec)
-        _loading.append(path.read_bytes().hex())
+        source = path.read_bytes()
+        _loading.append(source.hex())
         try:
-            spec.loader.exec_module(sys.modules[name])
+            # Not through the loader, whose cached bytecode can outlive a quick edit.
+            exec(compile(source, path.resolve(), "exec", dont_inherit=True), vars(sys.modules[name]))
         except Exception as error:
             raise InputError(f"--plugin: {path} failed with {type(error).__name__}: {error}") from error
         finally:
@@ -98,6 +110,44 @@ def _register(kind: str, name: str, entry: Any, function: Callable[..., Any]) ->
         raise InputError(f"{name!r} is a built-in {kind}. Give yours another name.")
     REGISTRIES[kind][name] = entry
     _hashes[kind, name] = _source_hash(function)
+
+
+def _uses(function: Any, seen: set[Any]) -> list[Any]:
+    function = function.func if isinstance(function, functools.partial) else function
+    if not inspect.isfunction(function) or function in seen or _is_installed(function):
+        return []
+    seen.add(function)
+    codes = list(_with_inner(function.__code__))
+    found: list[Any] = []
+    try:
+        inspect.getsource(function)
+    except OSError:  # typed at a prompt, so only its bytecode can show an edit
+        found += [(c.co_code.hex(), c.co_names, repr([*filter(_is_constant, c.co_consts)])) for c in codes]
+    named = {name: function.__globals__.get(name) for code in codes for name in code.co_names}
+    named |= inspect.getclosurevars(function).nonlocals
+    named |= {f"default {place}": value for place, value in enumerate(function.__defaults__ or ())}
+    for name, value in sorted(named.items()):
+        if _is_constant(value):
+            found.append((name, repr(value)))
+        elif inspect.isfunction(value) and value not in seen and not _is_installed(value):
+            found.append((name, _source_hash(value), _uses(value, seen)))
+    return found
+
+
+def _with_inner(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _with_inner(inner)
+
+
+def _is_constant(value: Any) -> bool:
+    return all(map(_is_constant, value)) if isinstance(value, tuple) else isinstance(value, int | float | str)
+
+
+def _is_installed(function: Callable[..., Any]) -> bool:
+    """Libraries are recorded by their versions."""
+    libraries = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parent))
+    return function.__code__.co_filename.startswith(libraries)
 
 
 def _source_hash(function: Callable[..., Any]) -> str:

@@ -11,6 +11,7 @@ from commands import answer, refusal
 from engine import Engine, assert_same_weights, with_dropout
 
 import ktgraph
+from ktgraph.plugins import load_plugins
 
 PLUGIN = """
 import torch
@@ -53,6 +54,52 @@ def test_a_plugins_parts_are_stored_by_name_and_need_it_again(data, tmp_path, fo
     assert answer("evaluate", out, data=data, plugin=plugin)["accuracy"] == result["test_accuracy"]
     plugin.write_text(PLUGIN.replace("% 2", "% 3"))
     assert "has changed" in refusal("train", "my-method", out=out, plugin=plugin)
+
+
+SCRIPT = """
+import ktgraph
+
+def level():
+    return LEVEL + 0.1
+
+@ktgraph.register_gate
+def sure(signal):
+    return signal.confidence > level() * 1.0
+
+LEVEL = 0.4
+"""
+
+
+@pytest.mark.parametrize("edit", [("* 1.0", "* 1.1"), ("+ 0.1", "+ 0.2"), ("= 0.4", "= 0.5")])
+@pytest.mark.parametrize("given_as", ["plugin", "script", "prompt"])
+def test_an_edited_gate_never_reuses_old_scores(tmp_path, given_as, edit):
+    def train(text, name):
+        (path := tmp_path / name).write_text(text)
+        if given_as == "plugin":
+            load_plugins([path])
+        else:
+            exec(compile(text, path if given_as == "script" else "<stdin>", "exec"), {})
+        graph = ktgraph.load_graph("supervised").with_edge(
+            "target", "target", loss="kl", gate="sure", view="weak"
+        )
+        return ktgraph.train(graph, samples.splits(), out=tmp_path / "run", **samples.QUICK | {"steps": 1})
+
+    manifest = train(SCRIPT, "first.py").manifest
+    assert "gate 'sure'" in manifest["dependencies"]
+    assert manifest["versions"]["torch"].startswith(torch.__version__.partition("+")[0])
+    assert train(SCRIPT, "same.py").result["resumed_from_step"] == 1
+    with pytest.raises(ktgraph.InputError, match=r"gate 'sure'.* has changed"):
+        train(SCRIPT.replace(*edit), "edited.py")
+
+
+def test_a_study_refuses_an_edited_gate_of_its_space(data, tmp_path):
+    (plugin := tmp_path / "mine.py").write_text(SCRIPT)
+    (space := tmp_path / "space.yaml").write_text("choices: {node-to-node.gate: [sure, cutoff]}")
+    options = samples.SEARCH | {"out": tmp_path / "study", "plugin": plugin, "finals": 0, "steps": 2}
+    answer("search", data=data, space=space, **options)
+    assert "gate 'sure'" in ktgraph.Run(tmp_path / "study").manifest["dependencies"]
+    plugin.write_text(SCRIPT.replace("= 0.4", "= 0.5"))
+    assert "has changed" in refusal("search", **options | {"trials": 20})
 
 
 def test_a_plugins_method_runs_with_the_known_ones(data, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ktgraph.gates import IGNORE_SOURCE
 from ktgraph.graph import VIEWS
 from ktgraph.settings import Settings
 from ktgraph.training.bank import PROJECTOR, Bank, State
@@ -52,7 +53,7 @@ class Cohort:
         needs: set[Need] = {
             (name, bank.model.reads) for bank in banks for name in (*bank.receives, *bank.source_only)
         }
-        needs |= {(edge.view, NUMBERS) for edge in edges}
+        needs |= {(edge.view, NUMBERS) for edge in edges if edge.gate not in IGNORE_SOURCE}
         self.views = Views(data, settings, seed, sorted(needs))
         self._schedule = schedule(steps).to(data.device)
         self.history = History(self._step.objective.edges, self._step.totals, plans, steps, points)

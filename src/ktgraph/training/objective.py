@@ -65,7 +65,7 @@ class GateGroup:
             moment.labels if edge.view == "labelled" else None,
             moment.progress,
             edge.threshold,
-            moment.images[edge.view],
+            moment.images.get(edge.view),
             course.images[edge.view],
             course.momentum,
             self._memory,

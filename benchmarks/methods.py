@@ -1,0 +1,101 @@
+"""Every known method with few labels and the default settings: python -m benchmarks.methods FASHION
+
+Each seed moves the split and the training together, and all methods share both. With `--statistics` it compares
+the two ways in which an EMA node can teach, on validation.
+"""
+
+import argparse
+import statistics
+from dataclasses import replace
+
+import numpy as np
+
+import ktgraph
+from benchmarks.common import describe_machine, mean_and_spread, open_trainer, table, train_all
+from ktgraph.canonical import canonical, labels_reach_target
+from ktgraph.training.cohort import PROBED
+
+SEEDS = range(3)
+UNTRAINED = "untrained network"
+SETTLING_STEPS = 50
+
+
+def form(method):
+    return canonical(ktgraph.load_graph(method).with_model("tiny"))
+
+
+def trainer_for(source, labels, options, seed):
+    data = ktgraph.load_data(source, labels=labels, split_seed=seed)
+    return open_trainer(data, model="tiny", seed=seed, **options)
+
+
+def tested(trainer, weights):
+    test = trainer.splits.test
+    return float(np.mean(trainer.predict(weights, 0, test, "fp32") == trainer.splits.labels[test]))
+
+
+def untrained(trainer, seed):
+    """The probe on the initial weights: as they are, or with batch norm settled on the data, whichever is better."""
+    trainer.settings = replace(trainer.settings, lr=0.0)
+    (settled,) = train_all(trainer, [form("simsiam")], SETTLING_STEPS, seed)
+    initial = trainer.workshop.build("tiny", seed, [0]).state_dict() | {PROBED: settled.weights[PROBED]}
+    return max(tested(trainer, settled.weights), tested(trainer, initial))
+
+
+def accuracies(case, seed):
+    trainer, methods = trainer_for(*case, seed), list(ktgraph.known_methods())
+    outcomes = train_all(trainer, list(map(form, methods)), trainer.settings.steps, seed)
+    found = {name: tested(trainer, outcome.weights) for name, outcome in zip(methods, outcomes, strict=True)}
+    return found | {UNTRAINED: untrained(trainer, seed)}
+
+
+def row(method, runs):
+    """The gain is over supervised training or, for a method without labels, over the untrained network."""
+    own = [run[method] for run in runs]
+    if method in ("supervised", UNTRAINED):
+        return method, mean_and_spread(own), "", ""
+    rival = "supervised" if labels_reach_target(form(method)) else UNTRAINED
+    gains = [run[method] - run[rival] for run in runs]
+    return (
+        method,
+        mean_and_spread(own),
+        f"{100 * statistics.mean(gains):+.1f}",
+        sum(gain > 0 for gain in gains),
+    )
+
+
+def by_statistics(case):
+    for method, on_batch in (("supervised", True), ("mean-teacher", False), ("mean-teacher", True)):
+        scores = []
+        for seed in SEEDS:
+            trainer = trainer_for(*case, seed)
+            trainer.settings = replace(trainer.settings, ema_on_batch_statistics=on_batch)
+            (outcome,) = train_all(trainer, [form(method)], trainer.settings.steps, seed)
+            scores.append(np.mean(outcome.predictions == trainer.splits.labels[trainer.splits.validated]))
+        yield (
+            method,
+            "" if method == "supervised" else "batch" if on_batch else "running",
+            mean_and_spread(scores),
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("fashion")
+    parser.add_argument("--statistics", action="store_true")
+    arguments = parser.parse_args()
+    describe_machine()
+    cases = {
+        "Digits": ("digits", 30, {"steps": 800}),
+        "Fashion-MNIST": (arguments.fashion, 100, {"steps": 600, "image_size": 14}),
+    }
+    if arguments.statistics:
+        table(("Method", "The EMA's statistics", "Validation accuracy"), by_statistics(cases["Digits"]))
+        return
+    for name, case in cases.items():
+        runs = [accuracies(case, seed) for seed in SEEDS]
+        table((name, "Test accuracy", "Gain", "Seeds won"), (row(method, runs) for method in runs[0]))
+
+
+if __name__ == "__main__":
+    main()
