@@ -65,7 +65,7 @@ def test_a_bad_graph(text, words, data, tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("base: paper3", "base|'paper3'|semi-supervised, collaborative, dcl"),
+        ("base: paper3", "base|'paper3'|semi-supervised|extended|collaborative, dcl"),
         ("base: DCL", "base|'DCL'|Did you mean 'dcl'"),
         ("# nothing yet", "empty|base, nodes"),
         ("nodes: 2.5", "nodes|2.5|whole"),

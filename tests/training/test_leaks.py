@@ -107,7 +107,8 @@ def test_with_hidden_labels_the_teacher_sees_the_labelled_and_the_target_the_poo
     split = data.split()
     labelled, unlabelled = spy.of(split, split.labelled), spy.of(split, split.unlabelled)
     assert (len(labelled), len(unlabelled), len(split.val)) == (9, 36, 15)
-    assert spy.trainings(split) == [labelled, labelled | unlabelled]
+    pool = labelled | unlabelled
+    assert spy.trainings(split) == [labelled, pool, pool]  # the teacher, the target and its average
 
 
 def test_in_cross_validation_each_label_validates_once_and_no_network_crosses_folds(
