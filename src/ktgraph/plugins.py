@@ -87,6 +87,20 @@ def source_hashes(names: Collection[str] | None = None) -> dict[str, str]:
     return found
 
 
+def training_parts() -> dict[tuple[str, str], tuple[Any, str]]:
+    """Each registered model, gate and loss with its hash, for another process to `adopt`."""
+    return {
+        (kind, name): (REGISTRIES[kind][name], own)
+        for (kind, name), own in _hashes.items()
+        if kind != "method"
+    }
+
+
+def adopt(parts: dict[tuple[str, str], tuple[Any, str]]) -> None:
+    for (kind, name), (entry, own) in parts.items():
+        REGISTRIES[kind][name], _hashes[kind, name] = entry, own
+
+
 def load_plugins(paths: Iterable[str | Path]) -> None:
     for path in map(Path, paths):
         name = f"ktgraph_plugin_{digest(str(path.resolve()))}"

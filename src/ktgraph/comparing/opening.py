@@ -15,11 +15,10 @@ from ktgraph.methods import load_graph
 from ktgraph.settings import NO_BACKBONE
 from ktgraph.showing import trainable_graph
 from ktgraph.training import preparing
-from ktgraph.training.defaults import DEFAULT_HEAD, choose_backbone, full_length, resolve, rounded
+from ktgraph.training.defaults import DEFAULT_HEAD, choose_backbone, resolve
 from ktgraph.training.objective import check_parts
 from ktgraph.training.plan import plan_of
-from ktgraph.training.pool import fit_pool
-from ktgraph.training.train import FEWEST_STEPS, PREPARING_SECONDS, TRAINING_SECONDS
+from ktgraph.training.pool import fit_to_time
 from ktgraph.training.workshop import Workshop
 
 
@@ -139,10 +138,5 @@ def _new_workshop(methods: Sequence[Method], given: Mapping[str, Any], data: Dat
         aux = (DEFAULT_HEAD,)
     embeds = any(form.embeds and not method.is_default for method, form in zip(methods, drafts, strict=True))
     workshop = resolve({**given, "aux_models": aux}, data, models, embeds=embeds)
-    fit_pool(workshop, data, given, PREPARING_SECONDS)
-    if "steps" not in given:
-        settings = workshop.settings
-        step = workshop.pass_seconds(settings.model, settings.batch_size * (3 + 4 * settings.pool_ratio))
-        steps = min(full_length(workshop, data), rounded(max(FEWEST_STEPS, TRAINING_SECONDS / step)))
-        workshop.settings = replace(settings, steps=steps)
+    fit_to_time(workshop, data, given)
     return workshop

@@ -18,21 +18,18 @@ from ktgraph.showing import trainable_graph
 from ktgraph.training import preparing
 from ktgraph.training.clock import Clock
 from ktgraph.training.cohort import Cohort
-from ktgraph.training.defaults import DEFAULT_HEAD, choose_backbone, full_length, resolve, rounded
+from ktgraph.training.defaults import DEFAULT_HEAD, choose_backbone, resolve
 from ktgraph.training.delivery import deliver
 from ktgraph.training.jobs import Job, Outcome, run_job
 from ktgraph.training.objective import check_parts
 from ktgraph.training.plan import plan_of
-from ktgraph.training.pool import fit_pool
+from ktgraph.training.pool import fit_to_time
 from ktgraph.training.run import SPLITS, Run
 from ktgraph.training.trainer import Trainer
 from ktgraph.training.workshop import Workshop
 
 CHECKPOINT = "checkpoint.safetensors"
 HISTORY_POINTS = 100
-PREPARING_SECONDS = 300
-TRAINING_SECONDS = 600
-FEWEST_STEPS = 200
 Callback = Callable[[int, dict[str, float]], None]
 
 
@@ -118,13 +115,7 @@ def _new_workshop(method: GraphLike, graph: Graph, given: Mapping[str, Any], dat
     takes_head = takes_aux and choose_backbone(given, data, models) != NO_BACKBONE
     aux = given.get("aux_models", (DEFAULT_HEAD,) if takes_head else ())
     workshop = resolve({**given, "aux_models": aux}, data, models, embeds=form.embeds)
-    fit_pool(workshop, data, given, PREPARING_SECONDS)
-    if "steps" not in given:
-        # The length does not depend on the graph, so that methods trained with defaults can be compared.
-        settings = workshop.settings
-        step = workshop.pass_seconds(settings.model, settings.batch_size * (3 + 4 * settings.pool_ratio))
-        steps = min(full_length(workshop, data), rounded(max(FEWEST_STEPS, TRAINING_SECONDS / step)))
-        workshop.settings = replace(settings, steps=steps)
+    fit_to_time(workshop, data, given)
     return workshop
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ktgraph.errors import one_of
 from ktgraph.graph import LABEL, Edge, Graph
+from ktgraph.text import printable, shortened
 from ktgraph.web.layout import RADIUS, Box, lay_out, place_captions
-from ktgraph.web.text import printable, shortened
 
 INK = "#1c2330"
 CHARACTER = 6.9  # a generous width, at the drawing's font size

@@ -1,9 +1,6 @@
-"""Users' text and numbers, made fit to show."""
+"""Numbers, made fit to show."""
 
 from collections.abc import Iterable
-
-from ktgraph.text import printable as printable
-from ktgraph.text import shortened as shortened
 
 
 def count(number: int | None) -> str:

@@ -40,8 +40,7 @@ class Kit:
         if self.version != __version__:
             raise InputError(f"it has ktgraph {__version__}, and the search has {self.version}")
         own_parts, workshop, splits = cloudpickle.loads(self.content)
-        for (kind, name), (entry, source_hash) in own_parts.items():
-            plugins.REGISTRIES[kind][name], plugins._hashes[kind, name] = entry, source_hash
+        plugins.adopt(own_parts)
         device = torch.device(workshop.settings.device)
         features = to_device(arrays["features"], device) if "features" in arrays else None
         return Trainer(workshop, replace(splits, images=arrays["images"]), features)
@@ -54,16 +53,10 @@ def kit_of(trainer: Trainer) -> Kit:
         workshop.backbone = SimpleNamespace(spec=workshop.backbone.spec)  # type: ignore[assignment]
     for run in workshop.finished.values():
         _ = run.classifier  # loaded now, as a worker may not see the run's folder
-    own_parts = {
-        (kind, name): (entry, plugins.source_hash(kind, name))
-        for kind, registry in plugins.REGISTRIES.items()
-        for name, entry in registry.items()
-        if plugins.is_plugin(kind, name) and kind != "method"
-    }
     splits = replace(trainer.splits, images=np.empty(0, np.uint8), names=(), skipped=())
     try:
         with _own_code_by_value():
-            return Kit(__version__, cloudpickle.dumps((own_parts, workshop, splits)))
+            return Kit(__version__, cloudpickle.dumps((plugins.training_parts(), workshop, splits)))
     except Exception as error:  # pickling runs the user's code
         raise CannotTravel(
             f"your own models, gates or losses cannot be sent to workers: {cause_of(error)}."
