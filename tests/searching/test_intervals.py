@@ -63,3 +63,13 @@ def test_a_clear_gain_wins_and_a_tie_goes_to_the_known_method(accuracy, winner):
     verdict = judge(scored, predictions, {"known": "fixmatch"}, graphs=40, fallback="fixmatch")
     assert verdict.gain["lead"] > 0
     assert verdict.best == winner
+
+
+def test_disagreement_between_seeds_is_not_counted_as_fitting_the_images():
+    """Their means over seeds vary alike from image to image. Only the first repeats its luck on every seed."""
+    scored, baseline = validation(600), np.tile(np.arange(600) % 2 == 0, (3, 1))
+    steady, scattered = baseline.copy(), baseline.copy()
+    steady[:, :60] ^= True
+    for seed in range(3):
+        scattered[seed, 180 * seed : 180 * (seed + 1)] ^= True
+    assert gain(scored, scattered, baseline, 1000)[1] < 0.7 * gain(scored, steady, baseline, 1000)[1]

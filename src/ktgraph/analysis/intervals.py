@@ -11,6 +11,7 @@ from ktgraph.metrics import image_weights
 
 Right = NDArray[np.bool_]  # seeds × images
 FALSE_CLAIMS = 0.05
+FINALISTS = 6  # the most that the fresh seeds choose among
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,15 +53,22 @@ def gain(validation: Validation, right: Right, baseline: Right, graphs: int) -> 
     """The lead over the baseline, and the noise that it must exceed to count.
 
     Fresh seeds undo a lucky seed, but not a graph that was picked because it suits these very images. So the
-    images' share of the noise is corrected for all the `graphs` that competed (Bonferroni).
+    share of the noise that every seed repeats is corrected for all the `graphs` that competed (Bonferroni).
     """
     difference = right.astype(float) - baseline
     leads = difference @ validation.weights
     lead = float(leads.mean())
+    seeds, by_image = len(leads), difference.mean(0) - lead
+    # Where seeds disagree about an image, the search cannot have fitted it.
+    scatter = sum(
+        validation.squares(row - own - by_image) for row, own in zip(difference, leads, strict=True)
+    )
+    fresh = min(scatter / max(seeds * (seeds - 1), 1), validation.squares(by_image))
     # One image each way is added, as a few images on which two models agree do not prove that they always do.
-    variance = validation.squares(difference.mean(0) - lead) + 2 / validation.effective_size**2
-    images = NormalDist().inv_cdf(1 - FALSE_CLAIMS / max(graphs, 1)) * math.sqrt(variance)
-    return lead, math.hypot(images, _seed_margin(leads, 1 - FALSE_CLAIMS))
+    repeated = validation.squares(by_image) - fresh + 2 / validation.effective_size**2
+    images = NormalDist().inv_cdf(1 - FALSE_CLAIMS / max(graphs, 1)) * math.sqrt(repeated)
+    chance = NormalDist().inv_cdf(1 - FALSE_CLAIMS / min(max(graphs, 1), FINALISTS)) * math.sqrt(fresh)
+    return lead, math.hypot(images, max(chance, _seed_margin(leads, 1 - FALSE_CLAIMS)))
 
 
 def _seed_margin(values: NDArray[np.float64], level: float) -> float:
