@@ -65,6 +65,10 @@ SPACES = {
 SpaceLike = Space | str | Path
 
 
+def default_space(has_unlabelled: bool) -> str:
+    return "semi-supervised" if has_unlabelled else "collaborative"
+
+
 def load_space(
     space: SpaceLike, *, nodes: int | None = None, aux_models: Sequence[str] = (), keep: Keep = ()
 ) -> Space:

@@ -106,15 +106,31 @@ def test_exhaustive_refuses_a_space_too_large_to_list(data, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_auto_screens_on_short_runs_and_gives_the_leaders_full_ones(data, tmp_path):
-    options = {"steps": 90, "batch_size": 2, "pool_ratio": 1, "lr": 0.01}
-    study = search(data, tmp_path, strategy="auto", trials=KNOWN + 6, **options)
+def test_auto_mixes_lengths_and_seeds_and_its_finals_are_on_fresh_ones(data, tmp_path):
+    options = {"steps": 36, "batch_size": 2, "pool_ratio": 1, "lr": 0.01, "finals": 2}
+    study = search(data, tmp_path, strategy="auto", trials=KNOWN + 30, **options)
     trials = check_invariants(study)[KNOWN:]
-    short = {t["graph_key"]: t["score"] for t in trials if t["steps"] < 90}
-    promoted = {t["graph_key"] for t in trials if t["steps"] == 90}
-    assert set() < promoted < short.keys()
-    assert max(short[key] for key in promoted) == max(short.values())
-    assert check_draws(study).steps < 90
+    searched, finals = ([t for t in trials if (t["origin"] == "final") == each] for each in (False, True))
+    assert study.result["trials"] == KNOWN + 30
+    assert {trial["steps"] for trial in searched} == {12, 36}
+    assert len({trial["seed"] for trial in searched}) == 3
+    assert not {trial["seed"] for trial in searched} & {trial["seed"] for trial in finals}
+    assert check_draws(study).steps == 12
+
+
+def test_auto_ends_when_a_small_space_has_had_its_full_runs(data, tmp_path):
+    study = search(data, tmp_path, strategy="auto", trials=50, steps=36, **SMALL)
+    full = {trial["graph_key"] for trial in check_invariants(study) if trial["steps"] == 36}
+    assert full >= set(map(ktgraph.graph_key, study.rounds[0].space.graphs("tiny")))
+
+
+def test_tpe_prunes_has_no_draws_and_resumes(data, tmp_path):
+    search(data, tmp_path, strategy="tpe", trials=KNOWN + 8, steps=9)
+    study = search(data, tmp_path, trials=KNOWN + 24, steps=9)
+    trials = check_invariants(study)[KNOWN:]
+    assert len(trials) == 24
+    assert {trial["state"] for trial in trials} == {"complete", "pruned"}
+    assert not len(draws_of(study).errors)
 
 
 def test_a_diverging_trial_fails_and_the_search_goes_on(data, tmp_path):
@@ -143,7 +159,7 @@ def test_a_tiny_budget_is_refused_with_an_estimate(data, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("strategy", ["auto", "random", "asha"])
+@pytest.mark.parametrize("strategy", ["auto", "random", "asha", "tpe"])
 def test_the_budget_holds_and_a_larger_one_extends_the_search(data, tmp_path, monkeypatch, strategy):
     elapsed = engine.simulate_time(monkeypatch, slower_than_expected=1.3)
     for budget in (30, 45):

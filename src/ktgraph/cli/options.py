@@ -85,6 +85,7 @@ WORKERS = {
     "workers": _option(int, "Processes that train on this machine. Default: what is fastest.", "N"),
     "ray": _option(str, "Train on this Ray cluster; `auto` finds one on this machine.", "ADDRESS"),
 }
+START_FROM = {"start_from": _option(Path, "An earlier study, whose leaders are tried first.", "STUDY")}
 SEARCH = {
     "space": _option(str, "A space file, or a name that `ktgraph space` lists.", "NAME|FILE"),
     **NODES,

@@ -8,7 +8,7 @@ import typer
 
 import ktgraph
 from ktgraph.cli.common import Json, print_json
-from ktgraph.cli.options import DEVICE, LIMITS, SEARCH, SEED, TRAINING, taking
+from ktgraph.cli.options import DEVICE, LIMITS, SEARCH, SEED, START_FROM, TRAINING, taking
 from ktgraph.cli.results import print_run, print_search
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def demo(
     _print_study(ktgraph.demo(out, started=STARTED, **options), as_json)
 
 
-@taking(SEARCH, TRAINING)
+@taking(SEARCH, START_FROM, TRAINING)
 def search(
     out: Annotated[
         Path, typer.Option(metavar="STUDY", help="The study's folder. An existing study resumes.")

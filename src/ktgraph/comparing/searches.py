@@ -14,9 +14,9 @@ from ktgraph.data import UNLABELLED, Dataset, Splits
 from ktgraph.errors import InputError
 from ktgraph.folders import manifest_path
 from ktgraph.graph_file import parse, to_yaml
-from ktgraph.searching.opening import SearchOptions
+from ktgraph.searching.opening import SearchOptions, refuse_another_search
 from ktgraph.searching.search import search
-from ktgraph.settings import NO_BACKBONE, Options, refuse_conflicts
+from ktgraph.settings import NO_BACKBONE, Options
 from ktgraph.space import Space
 from ktgraph.storage import digest, write_text
 from ktgraph.study import Study
@@ -47,8 +47,8 @@ class Searches:
         self._spaces = {}
         for labels in request.labels:
             for method in request.searched:
-                self._spaces[method.name, labels] = space = self._space(method, labels)
-                self._refuse_conflicts(self.name(method, labels), space)
+                self._spaces[method.name, labels] = self._space(method, labels)
+                self._refuse_conflicts(method, labels)
 
     def name(self, method: Method, labels: int | None) -> str:
         return f"{len(self._spaces[method.name, labels].auxiliaries) + 1}-nodes-{count_name(labels)}"
@@ -85,28 +85,18 @@ class Searches:
 
     def _space(self, method: Method, labels: int | None) -> Space:
         options, opened = SearchOptions(**self._options(method)), self._opened
-        default = "semi-supervised" if opened.data_for(labels, 0).counts["unlabelled"] else "collaborative"
-        space = options.first_space(default, self._given)
+        space = options.first_space(opened.data_for(labels, 0), self._given)
         if options.strategy == "exhaustive":
             space.require_listable()
         return space
 
-    def _refuse_conflicts(self, name: str, space: Space) -> None:
-        folder = self._folder / SEARCHES / name
+    def _refuse_conflicts(self, method: Method, labels: int | None) -> None:
+        folder = self._folder / SEARCHES / self.name(method, labels)
         if manifest_path(folder, "study").exists():
-            stored, asked = Study(folder).manifest["search"], self._request.search
-            finals = stored["format"]["seeds"] if stored["finals"] is None else stored["finals"]
-            refuse_conflicts(
-                self._folder,
-                {n: asked[n] for n in ("keep", "finals") if n in asked},
-                stored | {"finals": finals},
+            options = SearchOptions(**self._options(method))
+            refuse_another_search(
+                self._folder, Study(folder).manifest, options, self._spaces[method.name, labels]
             )
-            if Space.from_dict(stored["asked_space"]).choices != space.choices:
-                raise InputError(
-                    f"{self._folder} was started with other settings: --space was "
-                    f"{stored['asked_space']['name']!r}, and {space.name!r} now has other choices. "
-                    "Repeat the earlier one to resume it, or name a new --out."
-                )
 
     def _asked(self, folder: Path) -> str | None:
         """Changes with whatever gives a finished search more to do, or a reason to refuse."""

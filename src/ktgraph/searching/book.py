@@ -9,6 +9,8 @@ from ktgraph.graph import Graph
 from ktgraph.records import Origin, Trial
 from ktgraph.space import Combination, Space
 
+SEEDS, SEED_GAP = 3, 100_000
+
 
 @dataclass(frozen=True)
 class Request:
@@ -19,6 +21,7 @@ class Request:
     steps: int
     draw: Combination | None = None
     may_be_pruned: bool = False
+    seed: int | None = None  # by default, the search's own
 
     @cached_property
     def key(self) -> str:
@@ -36,7 +39,7 @@ class Room:
 
 @dataclass
 class Book:
-    """The current round, and the study's trials on the search's seed."""
+    """The current round, and the study's trials apart from the finals: one for each graph and length."""
 
     round: str
     narrowed: bool
@@ -45,12 +48,23 @@ class Book:
     steps: int
     seed: int
     known: dict[str, str]  # each known method's name, by graph key
+    will_narrow: bool = False  # its draws are to decide the next round
     graphs: dict[str, Graph] = field(default_factory=dict)
     trials: dict[tuple[str, int], Trial] = field(default_factory=dict)  # by graph key and length
     rungs: dict[int, dict[int, float]] = field(default_factory=dict)  # step → trial → its score there
     draws: int = 0
     tried: set[str] = field(default_factory=set)  # the graphs that this round trained
     _members: dict[str, Combination | None] = field(default_factory=dict)
+
+    @property
+    def seeds(self) -> list[int]:
+        """Those that a strategy may use, its own first. The finals count up from that, and never meet the others."""
+        return [self.seed + SEED_GAP * number for number in range(SEEDS)]
+
+    def note(self, trial: Trial) -> None:
+        self.trials[trial.graph_key, trial.steps] = trial
+        if trial.round == self.round:
+            self.tried.add(trial.graph_key)
 
     def has(self, request: Request) -> bool:
         """A pruned trial runs again for a strategy that needs every graph's full score."""

@@ -14,6 +14,7 @@ from ktgraph.methods import fallback
 from ktgraph.metrics import accuracy, tally
 from ktgraph.records import Trial
 from ktgraph.searching.coordinator import DIVERGED, Coordinator
+from ktgraph.searching.inheriting import inherited_rivals
 from ktgraph.searching.ledger import CHECKPOINTS
 from ktgraph.searching.verdict import judge
 from ktgraph.training.delivery import deliver
@@ -50,7 +51,7 @@ def close_round(
         raise all_failed(book.trials.values())
     coordinator.display.phase("delivering the winner")
     finalists = {key: _Finalist(coordinator, trials) for key, trials in runs.items()}
-    rivals = len({key for key, _ in book.trials} - book.known.keys())
+    rivals = len({key for key, _ in book.trials} - book.known.keys()) + inherited_rivals(manifest["search"])
     verdict = judge(
         validation,
         {key: each.predictions for key, each in finalists.items()},

@@ -1,6 +1,5 @@
 """The finals: the leaders and the best known methods train again on fresh seeds, and those runs decide."""
 
-import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -42,20 +41,24 @@ class Finals:
         self._first_seed = max([self._book.seed, *used]) + 1
 
     def finalists(self) -> list[Trial]:
-        """The search's own trial of each. Leaders of short runs fill the places that full runs leave."""
+        """The search's own trial of each. The challengers are the strategy's leaders, whatever their runs' length."""
         book, format = self._book, self._format
-        full = book.ranked(book.steps)
-        known = [trial for trial in full if trial.graph_key in book.known]
-        reference = [trial for trial in known if book.known[trial.graph_key] == REFERENCE]
-        others = [trial for trial in known if trial not in reference][: format.known]
-        lengths = sorted({steps for _, steps in book.trials} if format.seeds else {book.steps}, reverse=True)
-        challengers: dict[str, Trial] = {}
-        for trial in book.in_space(itertools.chain.from_iterable(map(book.ranked, lengths))):
-            if len(challengers) == (format.challengers if format.seeds else 1):
+        leaders = self._coordinator.strategy.leaders() if format.seeds else book.ranked(book.steps)
+        wanted = {
+            "reference": 1,
+            "known": format.known,
+            "searched": format.challengers if format.seeds else 1,
+        }
+        places: dict[str, dict[str, Trial]] = {kind: {} for kind in wanted}
+        for trial in leaders:
+            method = book.known.get(trial.graph_key)
+            kind = "reference" if method == REFERENCE else "known" if method else "searched"
+            if len(places[kind]) < wanted[kind]:
+                if trial.steps == book.steps if method else any(book.in_space([trial])):
+                    places[kind].setdefault(trial.graph_key, trial)
+            elif sum(map(len, places.values())) == sum(wanted.values()):
                 break
-            if trial.graph_key not in book.known:
-                challengers.setdefault(trial.graph_key, trial)
-        return [*reference, *others, *challengers.values()]
+        return [trial for trials in places.values() for trial in trials.values()]
 
     def seconds(self) -> float:
         """What the finals would take if they began now."""

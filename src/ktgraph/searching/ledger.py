@@ -44,7 +44,7 @@ class Ledger:
         self.records.save_round(self.round)
 
     def enrol(self, requests: Iterable[Request], seed: int) -> list[Trial]:
-        """Give each request a trial, new unless that graph has one at that length and seed."""
+        """Give each request a trial, new unless that graph has one at that length or, in the finals, seed."""
         book, trials, draws = self.book, [], []
         with self.records.transaction():
             for request in requests:
@@ -52,7 +52,8 @@ class Ledger:
                 trial = self.finals.get((key, seed)) if is_final else book.trials.get((key, request.steps))
                 if trial is None or not (is_final or book.has(request)):
                     number = trial.id if trial else self._last_id + 1
-                    trial = Trial(number, book.round, request.origin, key, "running", request.steps, seed)
+                    own = seed if request.seed is None else request.seed
+                    trial = Trial(number, book.round, request.origin, key, "running", request.steps, own)
                     book.graphs[request.key] = request.graph
                     self.records.save_graph(request.key, request.graph)
                     self._save(trial)
@@ -119,9 +120,7 @@ class Ledger:
         return self.folder / CHECKPOINTS / f"{trial.graph_key}-{trial.steps}-{trial.seed}.safetensors"
 
     def keep(self, trial: Trial, outcome: Outcome) -> None:
-        save_tensors(
-            self._kept(trial), {**outcome.weights, PREDICTIONS: torch.from_numpy(outcome.predictions)}
-        )
+        save_tensors(self._kept(trial), {**outcome.weights, PREDICTIONS: torch.tensor(outcome.predictions)})
 
     def has_kept(self, trial: Trial) -> bool:
         return self._kept(trial).exists()
@@ -166,6 +165,4 @@ class Ledger:
         if trial.origin == "final":
             self.finals[trial.graph_key, trial.seed] = trial
         else:
-            self.book.trials[trial.graph_key, trial.steps] = trial
-            if trial.round == self.book.round:
-                self.book.tried.add(trial.graph_key)
+            self.book.note(trial)

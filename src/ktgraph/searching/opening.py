@@ -9,13 +9,15 @@ from ktgraph.data import Dataset, Splits
 from ktgraph.errors import InputError, in_range, one_of
 from ktgraph.narrowing import narrower_space
 from ktgraph.searching.executors import check_placement
+from ktgraph.searching.inheriting import Elder, inherited_graphs
 from ktgraph.searching.planning import known_graphs, plan_search
 from ktgraph.searching.strategies import STRATEGIES
 from ktgraph.settings import refuse_conflicts
 from ktgraph.space import Keep, Space, parse_keep
-from ktgraph.spaces import SpaceLike, load_space
+from ktgraph.spaces import SpaceLike, default_space, load_space
 from ktgraph.training import preparing
 from ktgraph.training.objective import check_parts
+from ktgraph.training.plan import plan_of
 from ktgraph.training.workshop import Workshop
 
 
@@ -33,6 +35,7 @@ class SearchOptions:
     rounds: int | None
     workers: int | None = None
     ray: str | None = None
+    start_from: str | Path | None = None
 
     def __post_init__(self) -> None:
         for name, low in (("trials", 1), ("finals", 0), ("rounds", 1)):
@@ -42,8 +45,8 @@ class SearchOptions:
             one_of("--strategy", self.strategy, STRATEGIES)
         check_placement(self.workers, self.ray)
 
-    def first_space(self, default: str, given: Mapping[str, Any]) -> Space:
-        space = default if self.space is None else self.space
+    def first_space(self, data: Dataset, given: Mapping[str, Any]) -> Space:
+        space = default_space(bool(data.counts["unlabelled"])) if self.space is None else self.space
         loaded = load_space(
             space, nodes=self.nodes, aux_models=given.get("aux_models", ()), keep=self.keep or ()
         )
@@ -62,8 +65,8 @@ class Opened:
 
 
 def new_study(data: Dataset, given: Mapping[str, Any], options: SearchOptions, spent: float) -> Opened:
-    default = "semi-supervised" if data.counts["unlabelled"] else "collaborative"
-    space = options.first_space(default, given)
+    space = options.first_space(data, given)
+    elder = Elder(options.start_from) if options.start_from else None
     plan = plan_search(
         data,
         given,
@@ -75,8 +78,14 @@ def new_study(data: Dataset, given: Mapping[str, Any], options: SearchOptions, s
         spent=spent,
     )
     methods = known_graphs(plan.workshop.settings)
+    inheritance = elder.bequest(plan.workshop.settings, plan.space) if elder else {}
+    inherited = inherited_graphs(inheritance)
+    for graph in inherited:
+        plan.workshop.require_features(plan_of(graph))
     used = set().union(
-        *plan.space.choices.values(), *(form.parts | {name} for name, form in methods.values())
+        *plan.space.choices.values(),
+        *(form.parts | {name} for name, form in methods.values()),
+        *(graph.parts for graph in inherited),
     )
     check_parts(used, len(data.classes))
     if options.strategy == "exhaustive":
@@ -99,6 +108,7 @@ def new_study(data: Dataset, given: Mapping[str, Any], options: SearchOptions, s
         "format": asdict(plan.format),
         "slowness": plan.slowness,
         "first_round": {"space": plan.space.to_dict(), "budget": plan.budget, "trials": options.trials},
+        **inheritance,
     }
     known = {key: name for key, (name, _) in methods.items()}
     manifest = preparing.manifest(plan.workshop, data, splits, given, used) | {
@@ -108,25 +118,36 @@ def new_study(data: Dataset, given: Mapping[str, Any], options: SearchOptions, s
     return Opened(plan.workshop, splits, manifest)
 
 
+def refuse_another_search(
+    folder: Path, earlier: Mapping[str, Any], options: SearchOptions, space: Space | None
+) -> None:
+    stored: dict[str, Any] = {"start_from": None, **earlier["search"]}
+    if stored["finals"] is None:
+        stored["finals"] = stored["format"]["seeds"]
+    asked = {
+        "nodes": options.nodes,
+        "keep": options.restrictions or None,
+        "finals": options.finals,
+        "start_from": options.start_from and str(Path(options.start_from).resolve()),
+    }
+    refuse_conflicts(folder, {name: value for name, value in asked.items() if value is not None}, stored)
+    if space and space.choices != (before := Space.from_dict(stored["asked_space"])).choices:
+        raise InputError(
+            f"{folder} was started with other settings: --space was {before.name!r}, and {space.name!r} now has "
+            "other choices. Repeat the earlier one to resume it, or name a new --out."
+        )
+
+
 def reopen_study(
     folder: Path, earlier: dict[str, Any], data: Dataset, given: Mapping[str, Any], options: SearchOptions
 ) -> Opened:
     stored = earlier["search"]
-    asked = {"nodes": options.nodes, "keep": options.restrictions or None, "finals": options.finals}
-    finals = stored["format"]["seeds"] if stored["finals"] is None else stored["finals"]
-    refuse_conflicts(
-        folder, {name: v for name, v in asked.items() if v is not None}, stored | {"finals": finals}
-    )
     workshop = preparing.resume_workshop(given, earlier, data, folder)
+    space = None
     if options.space is not None:
-        before = Space.from_dict(stored["asked_space"])
         models = workshop.settings.aux_models if earlier["given"].get("aux_models") else ()
-        now = load_space(options.space, nodes=stored["nodes"], aux_models=models, keep=stored["keep"])
-        if now.choices != before.choices:
-            raise InputError(
-                f"{folder} was started with other settings: --space was {before.name!r}, and {now.name!r} now has "
-                "other choices. Leave --space out to resume it, or name a new --out."
-            )
+        space = load_space(options.space, nodes=stored["nodes"], aux_models=models, keep=stored["keep"])
+    refuse_another_search(folder, earlier, options, space)
     for name in (workshop.settings.model, *Space.from_dict(stored["first_round"]["space"]).models):
         workshop.require(name)
     preparing.announce(workshop, data)

@@ -4,6 +4,7 @@ Seconds are those of one worker, unless a number of workers is given.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from ktgraph.graph import Graph
 from ktgraph.training.plan import merge, plan_of
@@ -18,6 +19,7 @@ class Pace:
     def __init__(self, workshop: Workshop, folds: int, validated: int, factor: float = 1.0) -> None:
         self.workshop, self.folds, self.validated = workshop, folds, validated
         self._expected, self._taken = 1.0, factor
+        self._each_step = lru_cache(4096)(self._added_to_a_step)
 
     @property
     def factor(self) -> float:
@@ -61,12 +63,14 @@ class Pace:
 
     def nominal(self, graph: Graph, steps: int) -> float:
         """The same, uncorrected."""
+        scoring = self.workshop.pass_seconds(self.workshop.settings.model, self.validated)
+        return self.folds * (steps * self._each_step(graph) + SECONDS_PER_GRAPH) + scoring
+
+    def _added_to_a_step(self, graph: Graph) -> float:
         plan = plan_of(graph)
         stacks = all(self.workshop.model(node.model).stacks for node in plan.nodes.values())
         alone, shared = self.workshop.step_seconds(plan), self.workshop.work_seconds(plan)
-        step = shared + (alone - shared) * (0.25 if stacks else 1)
-        scoring = self.workshop.pass_seconds(self.workshop.settings.model, self.validated)
-        return self.folds * (steps * step + SECONDS_PER_GRAPH) + scoring
+        return shared + (alone - shared) * (0.25 if stacks else 1)
 
     def scoring(self, images: int) -> float:
         return self.factor * self.workshop.pass_seconds(self.workshop.settings.model, images)

@@ -34,10 +34,8 @@ START_SECONDS = 4.0
 FEWEST_STEPS, FEWEST_STEPS_BY_DEFAULT = 30, 100
 DECENT_SHARE, DECENT_STEPS = 0.1, 300  # of the full length; below both, a smaller search does better
 SAMPLED_GRAPHS = 12
-FEWEST_KNOWN, KNOWN_SHARE = (
-    8,
-    1 / 3,
-)  # further known methods join while they stay within this share of the runs
+FEWEST_KNOWN = 8
+KNOWN_SHARE = 1 / 3  # of the runs; further known methods join while they stay within it
 
 
 @dataclass(frozen=True)
@@ -45,8 +43,12 @@ class Effort:
     full_runs: int  # what the search between the known methods and the finals may spend
     format: Format
 
+    def with_seeds(self, finals: int | None) -> Format:
+        return self.format if finals is None else replace(self.format, seeds=finals)
+
 
 EFFORTS = (Effort(24, Format(3, 3, 2)), Effort(8, Format(2, 2, 1)), Effort(2, Format(1, 1, 1)))
+LARGE_EFFORT = Effort(250, Format(5, 6, 3))  # its finals take a sixth of the time at the most
 
 
 @dataclass(frozen=True)
@@ -141,9 +143,10 @@ def plan_search(
     ceiling = _decent(size, given) if size.is_reduced else size.ideal_steps  # spare time goes to more graphs
     steps = given.get("steps", rounded(min(ceiling, max(size.steps_in(seconds), floor))))
     runs = math.inf if unlimited else size.runs * max(1, size.steps_in(seconds) / steps)
-    workshop.settings = replace(
-        size.settings, steps=steps, methods=_methods(space, min(runs, trials or math.inf))
-    )
+    runs = min(runs, trials or math.inf)
+    workshop.settings = replace(size.settings, steps=steps, methods=_methods(space, runs))
+    is_large = not size.is_reduced and runs >= LARGE_EFFORT.full_runs
+    format = LARGE_EFFORT.with_seeds(finals) if is_large else size.format
     _require_features(workshop, size.space)
     if not (budget or unlimited):
         budget = max(DEFAULT_BUDGET, 60 * math.ceil((start + preparing + size.seconds(steps)) / 60))
@@ -153,7 +156,7 @@ def plan_search(
             f"Runs of {steps:,} steps are short for {size.settings.model}, so expect low scores. "
             f"With a new --out, --budget {longer} allows {_decent(size, given):,.0f}."
         )
-    return SearchPlan(workshop, size.space, size.format, budget, factor)
+    return SearchPlan(workshop, size.space, format, budget, factor)
 
 
 def _require_features(workshop: Workshop, space: Space) -> None:
@@ -232,7 +235,7 @@ def _size(
     finals: int | None,
     factor: float,
 ) -> _Size:
-    format = effort.format if finals is None else replace(effort.format, seeds=finals)
+    format = effort.with_seeds(finals)
     folds = data.possible_folds if settings.cross_validate else 1
     pace = Pace(workshop, folds, data.counts["val"] + data.counts["labelled"] * (folds > 1), factor)
     known = dict(known_graphs(settings).values())

@@ -18,6 +18,7 @@ from ktgraph.searching.closing import all_failed, close_round, validation_of
 from ktgraph.searching.coordinator import DIVERGED, OVERRUN, Coordinator
 from ktgraph.searching.executors import Executor, open_executor
 from ktgraph.searching.finals import Finals, Format
+from ktgraph.searching.inheriting import inherited_graphs
 from ktgraph.searching.ledger import Ledger
 from ktgraph.searching.opening import Opened, SearchOptions
 from ktgraph.searching.pace import Pace
@@ -78,19 +79,18 @@ def _run_rounds(
     while True:
         round = records.current_round()
         known = opened.manifest["known_methods"]
-        book = Book(
-            round.name, bool(round.parent), round.space, settings.model, settings.steps, settings.seed, known
-        )
+        may_narrow = len(records.rounds()) < stored["rounds"]  # undone ones count, so that an undo holds
+        training = settings.model, settings.steps, settings.seed
+        book = Book(round.name, bool(round.parent), round.space, *training, known, will_narrow=may_narrow)
         ledger = Ledger(folder, records, round, book)
         strategy, repeatable = STRATEGIES[stored["strategy"]](book), is_default and not round.budget
         coordinator = Coordinator(executor, ledger, strategy, pace, started, repeatable=repeatable)
         format = Format(**stored["format"])
-        may_narrow = len(records.rounds()) < stored["rounds"]  # undone ones count, so that an undo holds
         if round.parent and stored["finals"] is None and not may_narrow:
             format = Format(NARROWED_SEEDS, min(format.challengers, 2), known=1)
         try:
             with coordinator.display.open():
-                restriction = _run_round(coordinator, format, opened, may_narrow)
+                restriction = _run_round(coordinator, format, opened)
         except BaseException:
             with suppress(OSError):  # the first error is the one to report
                 ledger.save_round(seconds=coordinator.spent)
@@ -115,7 +115,7 @@ def _prepare(records: Records, opened: Opened, started: float) -> Trainer:
         ) from None
 
 
-def _run_round(coordinator: Coordinator, format: Format, opened: Opened, may_narrow: bool) -> str | None:
+def _run_round(coordinator: Coordinator, format: Format, opened: Opened) -> str | None:
     """Returns the restriction that starts the next round, if this one should lead to another."""
     ledger, book = coordinator.ledger, coordinator.book
     validation, finals = validation_of(coordinator.trainer), Finals(coordinator, format)
@@ -133,8 +133,11 @@ def _run_round(coordinator: Coordinator, format: Format, opened: Opened, may_nar
     _train_known(coordinator, [Request(graph, "known", book.steps) for graph in graphs])
     if searches:
         coordinator.display.phase("searching")
+        if not (book.narrowed or ledger.round.result):
+            inherited = inherited_graphs(opened.manifest["search"])
+            _enrol(coordinator, [Request(graph, "proposed", book.steps) for graph in inherited])
         coordinator.search(lambda: min(finals.seconds(), MOST_FOR_FINALS * coordinator.budget))
-    if searches and may_narrow:
+    if searches and book.will_narrow:
         if suggestions := analyze(ledger.folder).suggestions:
             return suggestions[0].keep
         say(f"Round {book.round} gives no clear signal, so the search narrows no further.")
@@ -166,12 +169,18 @@ def _close(coordinator: Coordinator, runs: dict[str, list[Trial]], opened: Opene
         close_round(coordinator, runs, opened.manifest, format.seeds)
 
 
-def _train_known(coordinator: Coordinator, requests: list[Request]) -> None:
+def _enrol(coordinator: Coordinator, requests: list[Request]) -> None:
+    """As far as `--trials` allows."""
     book, limit = coordinator.book, coordinator.ledger.round.trials
-    if earlier := _failed_known(book):  # the search stopped there, and the cause may since have gone
-        coordinator.ledger.reopen([trial for trial in earlier if trial.error != DIVERGED])
     new = [request for request in requests if not book.has(request)]
     coordinator.ledger.enrol(new[: limit and max(limit - len(book.tried), 0)], book.seed)
+
+
+def _train_known(coordinator: Coordinator, requests: list[Request]) -> None:
+    book = coordinator.book
+    if earlier := _failed_known(book):  # the search stopped there, and the cause may since have gone
+        coordinator.ledger.reopen([trial for trial in earlier if trial.error != DIVERGED])
+    _enrol(coordinator, requests)
     waiting = [trial for trial in coordinator.ledger.running.values() if trial.origin == "known"]
     coordinator.display.phase("known methods")
     coordinator.allow(0, OVERRUN)

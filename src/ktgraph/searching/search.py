@@ -41,6 +41,7 @@ def search(
     rounds: int | None = None,
     workers: int | None = None,
     ray: str | None = None,
+    start_from: str | Path | None = None,
     started: float | None = None,
     **options: Unpack[Options],
 ) -> Study:
@@ -49,11 +50,14 @@ def search(
     `budget` and `trials` are totals for the current round. With `rounds`, the search narrows itself until the
     study has that many. The budget counts from `started`, on `time.monotonic()`, and by default from now.
     `workers` is a number of processes on this machine, and `ray` the address of a cluster to train on instead.
+    `start_from` is an earlier study, whose leaders are tried first.
     """
     started = time.monotonic() if started is None else started
     folder, given = Path(out), checked(options)
     allowed = None if budget is None else seconds("--budget", budget)
-    asked = SearchOptions(space, nodes, keep, allowed, trials, strategy, finals, rounds, workers, ray)
+    asked = SearchOptions(
+        space, nodes, keep, allowed, trials, strategy, finals, rounds, workers, ray, start_from
+    )
     with ExitStack() as stack:
         if earlier := earlier_manifest(folder, "study"):
             stack.enter_context(locked(folder))

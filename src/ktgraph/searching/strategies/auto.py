@@ -1,54 +1,75 @@
-"""The default: short whole runs to screen graphs, and full runs for those that lead."""
+"""The default: a surrogate of the scores so far chooses the graphs, and the length to train them for."""
 
 import itertools
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ktgraph.searching.book import Request, Room
-from ktgraph.searching.strategies.base import Strategy
+import numpy as np
 
-SHORTER = 3
-FEWEST_SHORT_STEPS = 40
+from ktgraph.records import Trial
+from ktgraph.searching.book import Book, Request, Room
+from ktgraph.searching.strategies.base import LARGEST_WAVE, Strategy
+from ktgraph.searching.strategies.guide import CONTENDERS, Guide
+from ktgraph.searching.strategies.neighbours import Neighbours
+
+SHORTER = (9, 3)
+FEWEST_SHORT_STEPS = 12
+FIRST_DRAWS, DRAWN_SHARE = 12, 0.25  # of the trials
 PROMOTED = 1 / 8
-PARENTS = 6
 MOST_COVERED = 20_000  # combinations; listing a space takes a moment for each
+SMALLEST_WAVE, WAVE_GROWTH = 6, 0.2  # the second is a share of all the steps so far
+MOST_UNHEARD = 4  # running trials for each that has ended; with more, the surrogate would be guessing
+PARENTS, STRANGERS = 12, 32  # leaders whose neighbours are considered for a wave, and uniform graphs
+SHORTLIST = 64  # at the least
 
 
-def short_length(steps: int) -> int:
-    """A whole schedule in fewer steps. Unlike the start of a long run, it is fair to gates that open late."""
-    return steps if steps < 2 * FEWEST_SHORT_STEPS else max(steps // SHORTER, FEWEST_SHORT_STEPS)
+def lengths(steps: int) -> list[int]:
+    """Whole schedules in fewer steps. Unlike the start of a long run, they are fair to gates that open late."""
+    short = (math.ceil(steps / divisor) for divisor in SHORTER)
+    return [*(length for length in short if length >= FEWEST_SHORT_STEPS), steps]
 
 
 class Auto(Strategy):
-    """Half of the first round's graphs are uniform draws, for analysis, and half are neighbours of the leaders.
-
-    A narrowed round only draws, or covers its space if that fits.
-    """
+    def __init__(self, book: Book) -> None:
+        super().__init__(book)
+        self._guide, self._neighbours = Guide(book), Neighbours(book)
+        self._lengths = lengths(book.steps)
+        self._drawn_steps = self._lengths[-2:][0]
 
     def ask(self, room: Room) -> list[Request]:
-        book, short = self.book, short_length(self.book.steps)
-        screened = book.ranked(short)
-        leaders = itertools.islice(book.in_space(screened), math.ceil(PROMOTED * len(book.tried)))
-        promotions = (Request(book.graphs[trial.graph_key], "proposed", book.steps) for trial in leaders)
+        book = self.book
+        if book.narrowed or book.will_narrow or room.graphs < 1:
+            return self._survey(room)
+        running = sum(trial.state == "running" for trial in book.trials.values())
+        if running >= MOST_UNHEARD * (len(book.trials) - running):
+            return self._drawn(room, self.wave_size)
+        owed = max(FIRST_DRAWS, int(DRAWN_SHARE * len(book.trials))) - book.draws
+        drawn = self._drawn(room, owed) if owed >= SMALLEST_WAVE else []
+        if not all(map(book.has, drawn)):
+            return drawn
+        guided = self._guided(room)
+        return drawn + guided if guided else self._survey(room)
+
+    def leaders(self) -> Iterator[Trial]:
+        self._guide.update()
+        return itertools.chain(self._guide.leaders(), super().leaders())
+
+    def _drawn(self, room: Room, most: int) -> list[Request]:
+        return self.take(self.draws(self._drawn_steps, self.book.draws), room, most)[0]
+
+    def _survey(self, room: Room) -> list[Request]:
+        """Uniform draws, which are what analysis needs, or the whole space if it fits. The leaders get full runs."""
+        book, short = self.book, self._drawn_steps
+        leaders = self._leading_keys(math.ceil(PROMOTED * len(book.tried)))
+        promotions = (Request(book.graphs[key], "proposed", book.steps) for key in leaders)
         wave, room = self.take(promotions, room, self.wave_size)
         if short < book.steps:  # leave time to promote the best of the graphs that follow
             room = replace(room, seconds=room.seconds / (1 + PROMOTED * book.steps / short))
-
         if book.narrowed and self._fits(room, short):
             return wave + self.take(self.cover(short), room, 4 * self.wave_size)[0]
-        share = 1.0 if book.narrowed or not screened else 0.5
-        part = replace(room, seconds=share * room.seconds, graphs=math.ceil(share * min(room.graphs, 1e9)))
-        drawn, left = self.take(self.draws(short, book.draws), part, math.ceil(share * self.wave_size))
-        if share == 1:
-            return wave + drawn
-        rest = replace(
-            room,
-            seconds=left.seconds + (1 - share) * room.seconds,
-            graphs=room.graphs - (part.graphs - left.graphs),
-        )
-        return wave + drawn + self.take(self._neighbours(short), rest, self.wave_size // 2)[0]
+        return wave + self._drawn(room, self.wave_size)
 
     def _fits(self, room: Room, steps: int) -> bool:
         space = self.book.space
@@ -60,17 +81,49 @@ class Auto(Strategy):
         sample = [room.cost(request.graph, steps) for request in left[:50]]
         return len(left) <= room.graphs and sum(sample) * len(left) <= room.seconds * max(len(sample), 1)
 
-    def _neighbours(self, steps: int) -> Iterator[Request]:
-        """Graphs that differ from a leader, known methods included, in up to three choices."""
+    def _guided(self, room: Room) -> list[Request]:
+        """One cohort's worth, of the length that tells the most for its cost, on the seed that has had the least."""
         book = self.book
-        generator = random.Random(f"{book.seed} {book.round} neighbours {len(book.trials)}")
-        combinations = (book.combination(trial.graph_key) for trial in book.ranked(book.steps))
-        parents = list(itertools.islice(filter(None, combinations), PARENTS))
-        open_choices = [name for name, values in book.space.choices.items() if len(values) > 1]
-        for _ in range(20 * self.wave_size if parents and open_choices else 0):
-            combination = dict(generator.choice(parents))
-            for name in generator.choices(open_choices, k=generator.choice((1, 2, 2, 3))):
-                combination[name] = generator.choice(book.space.choices[name])
-            graph = book.space.graph(combination, book.model)
-            if graph and (request := Request(graph, "proposed", steps)).key not in book.tried:
-                yield request
+        steps_by_seed = dict.fromkeys(book.seeds, 0)
+        for trial in book.trials.values():
+            steps_by_seed[trial.seed] = steps_by_seed.get(trial.seed, 0) + trial.steps
+        seed = min(book.seeds, key=steps_by_seed.__getitem__)
+        wanted = WAVE_GROWTH * sum(steps_by_seed.values())
+        sizes = {steps: min(max(SMALLEST_WAVE, int(wanted / steps)), LARGEST_WAVE) for steps in self._lengths}
+        shortlist = self._shortlist(max(SHORTLIST, sizes[self._drawn_steps] + CONTENDERS))
+        graphs, options = [request.graph for request in shortlist], []
+        for steps, size in sizes.items():
+            costs = np.array([self._cost(request, steps, room) for request in shortlist])
+            chosen, rate = self._guide.most_telling(graphs, steps, seed, costs, size, room.seconds)
+            wave = self.take((replace(shortlist[i], steps=steps, seed=seed) for i in chosen), room, size)[0]
+            options.append((rate * bool(wave), wave))
+        return max(options, key=lambda option: option[0])[1]
+
+    def _cost(self, request: Request, steps: int, room: Room) -> float:
+        """Infinite for a graph that has had this length or a greater one."""
+        has_run = any((request.key, each) in self.book.trials for each in self._lengths if each >= steps)
+        return math.inf if has_run else room.cost(request.graph, steps)
+
+    def _shortlist(self, size: int) -> Sequence[Request]:
+        """The most promising of the leaders, their neighbours and some uniform graphs."""
+        book, keys = self.book, self._leading_keys(2 * CONTENDERS)
+        generator = random.Random(f"{book.seed} {book.round} {len(book.trials)}")
+        parents = itertools.islice(filter(book.combination, keys), PARENTS)
+        graphs = itertools.chain(
+            (book.graphs[key] for key in keys),
+            self._neighbours.of(parents, SHORTLIST + size, generator),
+            (book.space.graph(book.space.draw(generator), book.model) for _ in range(STRANGERS)),
+        )
+        found = [Request(graph, "proposed", book.steps) for graph in dict.fromkeys(graphs) if graph]
+        ranked = [found[i] for i in np.argsort(-self._guide.promise([request.graph for request in found]))]
+        # Graphs that have had their full run stay on it as rivals only.
+        rest = (request for request in ranked[CONTENDERS:] if not book.has(request))
+        return [*ranked[:CONTENDERS], *itertools.islice(rest, size - CONTENDERS // 2)]
+
+    def _leading_keys(self, count: int) -> list[str]:
+        keys: dict[str, None] = {}
+        for trial in self.book.in_space(self.leaders()):
+            if len(keys) >= count:
+                break
+            keys[trial.graph_key] = None
+        return list(keys)

@@ -29,6 +29,12 @@ class Strategy:
         """The step at which an unfinished trial is scored next, or None to prune it."""
         return trial.steps
 
+    def leaders(self) -> Iterator[Trial]:
+        """Complete trials, those of the most promising graphs first. The finals take theirs from here."""
+        book = self.book
+        lengths = sorted({steps for _, steps in book.trials}, reverse=True)
+        return itertools.chain.from_iterable(map(book.ranked, lengths))
+
     @property
     def wave_size(self) -> int:
         """Large waves make cohorts that share more. Small ones give early draws, and scores to steer by."""

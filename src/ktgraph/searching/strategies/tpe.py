@@ -1,0 +1,134 @@
+"""Optuna's tree-structured Parzen estimator over the space's choices, pruned by its Hyperband."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ktgraph.records import Trial
+from ktgraph.searching.book import Book, Request
+from ktgraph.searching.strategies.asha import Asha
+from ktgraph.searching.strategies.base import LARGEST_WAVE
+from ktgraph.space import Combination
+
+if TYPE_CHECKING:
+    import optuna
+
+SMALLEST_WAVE = 8
+MOST_REPEATS = 3  # in a row; by then a uniform graph teaches more than asking again
+
+
+class Tpe(Asha):
+    """Optuna's study lives in memory only. It is told whatever the book has that it has not heard of."""
+
+    eta = 3
+    rungs = 2
+
+    def __init__(self, book: Book) -> None:
+        super().__init__(book)
+        self._asked: dict[str, optuna.Trial] = {}  # by graph key, until the trial ends
+        self._told: set[str] = set()
+        self._verdicts: dict[tuple[str, int], bool] = {}
+
+    @property
+    def wave_size(self) -> int:
+        """Smaller than ASHA's, as each wave learns from those before it."""
+        return min(max(SMALLEST_WAVE, len(self.book.tried) // 6), LARGEST_WAVE)
+
+    @property
+    def expected_share(self) -> float:
+        """Hyperband gives each of its brackets about as much as the one that prunes earliest."""
+        return min(2 * super().expected_share, 1)
+
+    def candidates(self) -> Iterator[Request]:
+        book, uniform = self.book, super().candidates()
+        self._catch_up()
+        while True:
+            request = next(filter(None, (self._suggestion() for _ in range(MOST_REPEATS))), None)
+            if not (request := request or next((r for r in uniform if not book.has(r)), None)):
+                return
+            yield request
+
+    def prunes(self, trial: Trial) -> bool:
+        if (verdict := (trial.graph_key, trial.reached)) not in self._verdicts:
+            asked = self._handle(trial.graph_key)
+            self._verdicts[verdict] = asked is not None and self._report(asked, trial)
+        return self._verdicts[verdict]
+
+    def _suggestion(self) -> Request | None:
+        """None if Optuna suggests a graph that cannot be trained, or one that it has suggested before."""
+        from optuna.trial import TrialState
+
+        book, (asked, combination) = self.book, self._ask()
+        if not (graph := book.space.graph(combination, book.model)):
+            self._study.tell(asked, state=TrialState.PRUNED)
+            return None
+        request = Request(graph, "proposed", book.steps, may_be_pruned=True)
+        if request.key in self._asked:
+            self._study.tell(asked, state=TrialState.FAIL)
+        elif book.has(request):
+            self._tell(asked, book.trials[request.key, book.steps])
+        else:
+            self._asked[request.key] = asked
+            return request
+        return None
+
+    def _catch_up(self) -> None:
+        from optuna.trial import TrialState
+
+        book = self.book
+        for key in [key for key in self._asked if (key, book.steps) not in book.trials]:
+            self._study.tell(self._asked.pop(key), state=TrialState.FAIL)  # it did not fit in its wave
+        for (key, steps), trial in book.trials.items():
+            if steps == book.steps and trial.state != "running" and key not in self._told:
+                self._told.add(key)
+                if asked := self._handle(key):
+                    self._tell(asked, trial)
+                    del self._asked[key]
+
+    def _handle(self, key: str) -> optuna.Trial | None:
+        """Optuna's trial for a graph, made now if it came from elsewhere. None if the space lacks the graph."""
+        if key not in self._asked and (combination := self.book.combination(key)):
+            self._study.enqueue_trial(dict(combination))
+            self._asked[key] = self._ask()[0]
+        return self._asked.get(key)
+
+    def _ask(self) -> tuple[optuna.Trial, Combination]:
+        asked, choices = self._study.ask(), self.book.space.choices
+        return asked, {
+            name: str(asked.suggest_categorical(name, values)) if len(values) > 1 else values[0]
+            for name, values in choices.items()
+        }
+
+    def _report(self, asked: optuna.Trial, trial: Trial) -> bool:
+        """Optuna counts in units of the first rung."""
+        rung = sum(stop <= trial.reached for stop in self.stops(trial.steps)[1:])
+        asked.report(trial.score or 0, self.eta**rung)
+        return asked.should_prune()
+
+    def _tell(self, asked: optuna.Trial, trial: Trial) -> None:
+        from optuna.trial import TrialState
+
+        if trial.state == "complete":
+            self._study.tell(asked, trial.score)
+            return
+        was_reported = self._asked.get(trial.graph_key) is asked and (
+            (trial.graph_key, trial.reached) in self._verdicts
+        )
+        if trial.score is not None and not was_reported:
+            self._report(asked, trial)
+        self._study.tell(asked, state=TrialState.PRUNED)
+
+    @cached_property
+    def _study(self) -> optuna.Study:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        book = self.book
+        return optuna.create_study(
+            study_name=f"{book.seed} {book.round}",  # Hyperband's brackets are a hash of it
+            direction="maximize",
+            sampler=optuna.samplers.TPESampler(seed=book.seed % 2**32, multivariate=True, constant_liar=True),
+            pruner=optuna.pruners.HyperbandPruner(1, self.eta**self.rungs, self.eta),
+        )
