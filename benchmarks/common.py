@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import scipy.stats
 import torch
 
 import ktgraph
@@ -38,6 +39,11 @@ def train_all(trainer, graphs, steps, seed=0):
     return [outcomes[place] for place in range(len(graphs))]
 
 
+def tested(trainer, weights):
+    test = trainer.splits.test
+    return float(np.mean(trainer.predict(weights, 0, test, "fp32") == trainer.splits.labels[test]))
+
+
 def timed(work):
     began = time.perf_counter()
     work()
@@ -48,6 +54,14 @@ def timed(work):
 
 def mean_and_spread(values):
     return f"{100 * statistics.mean(values):.1f} ± {100 * statistics.stdev(values):.1f}"
+
+
+def paired(values, others):
+    """The mean difference in points, with Student's 95% interval."""
+    if np.array_equal(values, others):
+        return ""
+    low, high = scipy.stats.ttest_rel(values, others).confidence_interval()
+    return f"{50 * (low + high):+.2f} ({100 * low:+.2f} to {100 * high:+.2f})"
 
 
 def table(header, rows):

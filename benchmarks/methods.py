@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 import ktgraph
-from benchmarks.common import describe_machine, mean_and_spread, open_trainer, table, train_all
+from benchmarks.common import describe_machine, mean_and_spread, open_trainer, table, tested, train_all
 from ktgraph.canonical import canonical, labels_reach_target
 from ktgraph.training.cohort import PROBED
 
@@ -27,11 +27,6 @@ def form(method):
 def trainer_for(source, labels, options, seed):
     data = ktgraph.load_data(source, labels=labels, split_seed=seed)
     return open_trainer(data, model="tiny", seed=seed, **options)
-
-
-def tested(trainer, weights):
-    test = trainer.splits.test
-    return float(np.mean(trainer.predict(weights, 0, test, "fp32") == trainer.splits.labels[test]))
 
 
 def untrained(trainer, seed):
