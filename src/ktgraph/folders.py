@@ -12,7 +12,7 @@ import filelock
 from ktgraph.errors import InputError
 from ktgraph.storage import ABANDONED_AFTER, cache_root, remove_leftovers, write_text
 
-FORMAT = 1
+FORMAT = 2
 LOCK = ".lock"
 Kind = Literal["run", "study", "comparison"]
 
@@ -39,7 +39,7 @@ def read_manifest(folder: Path, kind: Kind) -> dict[str, Any]:
 
 
 def write_manifest(folder: Path, kind: Kind, content: dict[str, Any]) -> None:
-    write_text(manifest_path(folder, kind), json.dumps({"format": FORMAT, **content}, indent=1) + "\n")
+    write_text(manifest_path(folder, kind), json.dumps({**content, "format": FORMAT}, indent=1) + "\n")
 
 
 def earlier_manifest(folder: Path, kind: Kind) -> dict[str, Any] | None:
