@@ -143,7 +143,7 @@ def main():
     header = "Table", "Baseline", "Its accuracy", "`auto`'s", "Difference (95%)", "Compute saved"
     table(header, (row for name in played for row in comparisons(name, played[name])))
     if arguments.plot:
-        figure = Figure((10, 3.2), layout="constrained")
+        figure = Figure((11, 3), layout="constrained")
         for name, axes in zip(played, figure.subplots(1, len(played), squeeze=False)[0], strict=True):
             draw(axes, name, played[name])
         figure.axes[0].set_ylabel("Accuracy on unseen seeds, %")

@@ -53,8 +53,28 @@ RECIPES = {
         {"labels": 300, "val": 1000},
         {"model": "linear", "steps": 162, "batch_size": 32, "draws": 3, "precision": "bf16"},
     ),
+    "extended": Recipe(
+        "cifar",
+        "extended",
+        (
+            "aux.pretrained=yes",
+            "label-to-target.gate=through,negative_linear",
+            "node-to-node.loss=kl,pseudo",
+            "node-to-node.temperature=1",
+            "node-to-node.threshold=0.8",
+            "target-to-target.gate=cutoff,through,threshold,flexmatch,softmatch",
+            "target-to-target.view=strong",
+            "target-to-target.weight=1,3",
+            "aux-to-target.gate=cutoff,through,threshold,positive_linear",
+            "aux-to-target.view=weak,strong",
+            "aux-to-target.weight=1",
+        ),
+        ("linear", "ema"),
+        {"labels": 600, "val": 1200, "split_seed": 1},
+        {"model": "linear", "steps": 162, "batch_size": 32, "draws": 3, "precision": "bf16"},
+    ),
 }
-HELD_OUT = "heads"  # no setting of `auto` was chosen on it
+HELD_OUT = "extended"  # no setting of `auto` was chosen on it
 
 
 def fractions(steps, divisors):

@@ -37,7 +37,8 @@ def test_a_belief_is_the_posterior_of_the_plain_formula():
     new = [(each, 0.0, math.nan) for each in asked]
     values = np.zeros(30)
     for at in (runs.shortness == 0, runs.shortness > 0):
-        logs = -np.log(scores[at].max() - scores[at] + surrogate.WARP)
+        floored = np.maximum(scores[at], np.quantile(scores[at], surrogate.FLOOR))
+        logs = -np.log(floored.max() - floored + surrogate.WARP)
         values[at] = logs - logs.mean()
     inverse = np.linalg.inv([[kernel(a, b) + model.noise * (a is b) for b in heard] for a in heard])
     across = np.array([[kernel(a, b) for b in heard] for a in new])

@@ -14,9 +14,8 @@ from ktgraph.searching.strategies.base import LARGEST_WAVE, Strategy
 from ktgraph.searching.strategies.guide import CONTENDERS, Guide
 from ktgraph.searching.strategies.neighbours import Neighbours
 
-SHORTER = (9, 3)
-FEWEST_SHORT_STEPS = 12
-FIRST_DRAWS, DRAWN_SHARE = 12, 0.25  # of the trials
+SHORTER, FEWEST_SHORT_STEPS = 3, 12
+FIRST_DRAWS, DRAWN_SHARE = 16, 0.25  # of the trials
 PROMOTED = 1 / 8
 MOST_COVERED = 20_000  # combinations; listing a space takes a moment for each
 SMALLEST_WAVE, WAVE_GROWTH = 6, 0.2  # the second is a share of all the steps so far
@@ -25,18 +24,17 @@ PARENTS, STRANGERS = 12, 32  # leaders whose neighbours are considered for a wav
 SHORTLIST = 64  # at the least
 
 
-def lengths(steps: int) -> list[int]:
-    """Whole schedules in fewer steps. Unlike the start of a long run, they are fair to gates that open late."""
-    short = (math.ceil(steps / divisor) for divisor in SHORTER)
-    return [*(length for length in short if length >= FEWEST_SHORT_STEPS), steps]
+def short_length(steps: int) -> int:
+    """A whole schedule in fewer steps. Unlike the start of a long run, it is fair to gates that open late."""
+    return steps // SHORTER if steps >= SHORTER * FEWEST_SHORT_STEPS else steps
 
 
 class Auto(Strategy):
     def __init__(self, book: Book) -> None:
         super().__init__(book)
         self._guide, self._neighbours = Guide(book), Neighbours(book)
-        self._lengths = lengths(book.steps)
-        self._drawn_steps = self._lengths[-2:][0]
+        self._short = short_length(book.steps)
+        self._lengths = sorted({self._short, book.steps})
 
     def ask(self, room: Room) -> list[Request]:
         book = self.book
@@ -57,11 +55,11 @@ class Auto(Strategy):
         return itertools.chain(self._guide.leaders(), super().leaders())
 
     def _drawn(self, room: Room, most: int) -> list[Request]:
-        return self.take(self.draws(self._drawn_steps, self.book.draws), room, most)[0]
+        return self.take(self.draws(self._short, self.book.draws), room, most)[0]
 
     def _survey(self, room: Room) -> list[Request]:
         """Uniform draws, which are what analysis needs, or the whole space if it fits. The leaders get full runs."""
-        book, short = self.book, self._drawn_steps
+        book, short = self.book, self._short
         leaders = self._leading_keys(math.ceil(PROMOTED * len(book.tried)))
         promotions = (Request(book.graphs[key], "proposed", book.steps) for key in leaders)
         wave, room = self.take(promotions, room, self.wave_size)
@@ -90,7 +88,7 @@ class Auto(Strategy):
         seed = min(book.seeds, key=steps_by_seed.__getitem__)
         wanted = WAVE_GROWTH * sum(steps_by_seed.values())
         sizes = {steps: min(max(SMALLEST_WAVE, int(wanted / steps)), LARGEST_WAVE) for steps in self._lengths}
-        shortlist = self._shortlist(max(SHORTLIST, sizes[self._drawn_steps] + CONTENDERS))
+        shortlist = self._shortlist(max(SHORTLIST, sizes[self._short] + CONTENDERS))
         graphs, options = [request.graph for request in shortlist], []
         for steps, size in sizes.items():
             costs = np.array([self._cost(request, steps, room) for request in shortlist])

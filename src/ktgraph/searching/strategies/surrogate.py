@@ -17,7 +17,8 @@ Vectors = NDArray[np.float32]
 NEW_SEED = math.nan  # equal to no seed, not even to itself
 LINEAR = 0.1  # the share of a graph's worth that is a plain sum over its traits
 LEVEL = 0.3  # the variance of a seed's level
-WARP = 0.02  # scores this close to the top keep their spacing
+WARP = 0.03  # scores this close to the top keep their spacing
+FLOOR = 0.3  # this share of the scores, the worst, count as equal
 LEAST_NOISE = 0.002  # keeps the covariance positive in single precision
 TUNING_STEPS = 25
 
@@ -27,8 +28,8 @@ class Shape(NamedTuple):
 
     reach: float = math.log(20.0)  # the squared distance between traits over which scores stay alike
     length_reach: float = math.log(5.0)  # the same, for the logarithm of a run's length
-    luck: float = math.log(0.6)
-    noise: float = math.log(0.15)
+    luck: float = math.log(0.45)
+    noise: float = math.log(0.1)
 
 
 DOUBTS = np.array([0.7, 0.7, 0.7, 1.0])  # the standard deviation of the prior around each default
@@ -124,6 +125,7 @@ def _evened(scores: Array, shortness: Array) -> Array:
     values = np.empty(len(scores))
     for length in np.unique(shortness):
         at = shortness == length
-        values[at] = -np.log(scores[at].max() - scores[at] + WARP)
+        kept = scores[at].clip(min=np.quantile(scores[at], FLOOR))
+        values[at] = -np.log(kept.max() - kept + WARP)
         values[at] -= values[at].mean()
     return values
