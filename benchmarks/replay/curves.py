@@ -60,9 +60,22 @@ def cases(work, name, strategy):
     ]
 
 
+def contenders(work, name, strategy):
+    """TPE is slow to replay, so only the setting that leads on the first fold plays the others."""
+    settings = cases(work, name, strategy)
+    if strategy != "tpe":
+        return settings
+    return [max(settings, key=lambda folds: np.load(folds[0][0])[:, :, -2:, 1].mean())]
+
+
+def play_all(wanted):
+    if missing := [case for case in wanted if not case[0].exists()]:
+        side_by_side(play, missing)
+
+
 def replays(work, name, strategy):
     """Seeds × variants × budgets × (compute, accuracy). A variant is a setting with a size of finals."""
-    settings = cases(work, name, strategy)
+    settings = contenders(work, name, strategy)
     return np.concatenate([np.concatenate([np.load(case[0]) for case in folds]) for folds in settings], 1)
 
 
@@ -133,13 +146,12 @@ def main():
     parser.add_argument("--tables", nargs="+", default=list(RECIPES))
     parser.add_argument("--plot")
     arguments = parser.parse_args()
-    arguments.work.mkdir(parents=True, exist_ok=True)
-    wanted = (cases(arguments.work, name, each) for each in BUDGETS for name in arguments.tables)
-    if missing := [case for each in wanted for folds in each for case in folds if not case[0].exists()]:
-        side_by_side(play, missing)
-    played = {
-        name: {each: replays(arguments.work, name, each) for each in BUDGETS} for name in arguments.tables
-    }
+    work, names = arguments.work, arguments.tables
+    work.mkdir(parents=True, exist_ok=True)
+    play_all(folds[0] for name in names for folds in cases(work, name, "tpe"))
+    settings = (folds for each in BUDGETS for name in names for folds in contenders(work, name, each))
+    play_all(case for folds in settings for case in folds)
+    played = {name: {each: replays(work, name, each) for each in BUDGETS} for name in names}
     header = "Table", "Baseline", "Its accuracy", "`auto`'s", "Difference (95%)", "Compute saved"
     table(header, (row for name in played for row in comparisons(name, played[name])))
     if arguments.plot:
