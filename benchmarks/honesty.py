@@ -19,7 +19,7 @@ from benchmarks.common import arrays, describe_machine, mean_and_spread, open_tr
 from ktgraph.training.defaults import DEFAULT_BACKBONE
 
 FEATURES = {"backbone": DEFAULT_BACKBONE, "image_size": 64, "draws": 4}
-SHORT = {"trials": 20, "steps": 150}
+SHORT = {"trials": 32, "steps": 150, "workers": 1}  # 10 known methods, 16 draws and a wave of the surrogate's
 RARE_PAIRS = {"Shirts among coats": (4, 6), "Sandals among sneakers": (7, 5)}
 SEEDS = 6
 
@@ -161,17 +161,19 @@ def shuffled(folder, repeats):
     )
 
 
-PARTS = {part.__name__: part for part in (rare, groups, twelve, intervals, shuffled)}
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def main(description, parts, repeats):
+    named = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("fashion_mnist")
-    parser.add_argument("--only", default=",".join(PARTS))
-    parser.add_argument("--repeats", type=int, default=40)
+    parser.add_argument("--only", default=",".join(named))
+    parser.add_argument("--repeats", type=int, default=repeats)
     arguments = parser.parse_args()
     describe_machine()
-    open_trainer(
-        ktgraph.load_data(population(arguments.fashion_mnist)), **FEATURES
-    )  # caches the features once
+    data = ktgraph.load_data(population(arguments.fashion_mnist))
+    open_trainer(data, **FEATURES)  # caches the features once
     for name in arguments.only.split(","):
-        PARTS[name](arguments.fashion_mnist, arguments.repeats)
+        named[name](arguments.fashion_mnist, arguments.repeats)
+
+
+if __name__ == "__main__":
+    main(__doc__, (rare, groups, twelve, intervals, shuffled), repeats=40)

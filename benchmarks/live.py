@@ -3,10 +3,9 @@
     python -m benchmarks.live FASHION [--only strategies,few,choosing]
 
 The models are heads on the default backbone at 64 px, with 100 labels, so that searches are short enough to repeat.
-Each has one core to itself.
+Each has one core to itself. `strategies` takes a quarter of `--repeats`.
 """
 
-import argparse
 import time
 from contextlib import ExitStack
 from tempfile import TemporaryDirectory
@@ -15,8 +14,8 @@ from unittest import mock
 import numpy as np
 
 import ktgraph
-from benchmarks.common import describe_machine, open_trainer, paired, side_by_side, table, tested, train_all
-from benchmarks.honesty import FEATURES, population
+from benchmarks.common import open_trainer, paired, side_by_side, table, tested, train_all
+from benchmarks.honesty import FEATURES, main, population
 from ktgraph.canonical import canonical
 from ktgraph.graph_file import parse
 from ktgraph.searching.planning import known_graphs
@@ -145,17 +144,5 @@ def choosing(folder, repeats):
     table(("Graphs", "Seconds", "Of which choosing", "Share"), rows)
 
 
-PARTS = {part.__name__: part for part in (strategies, few, choosing)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("fashion_mnist")
-    parser.add_argument("--only", default=",".join(PARTS))
-    parser.add_argument("--repeats", type=int, default=32, help="`strategies` takes a quarter as many")
-    arguments = parser.parse_args()
-    describe_machine()
-    open_trainer(
-        ktgraph.load_data(population(arguments.fashion_mnist)), **FEATURES
-    )  # caches the features once
-    for name in arguments.only.split(","):
-        PARTS[name](arguments.fashion_mnist, arguments.repeats)
+    main(__doc__, (strategies, few, choosing), repeats=32)

@@ -34,16 +34,16 @@ class Replay:
         self.table_seeds = dict(zip(self.book.seeds, order[:SEEN_SEEDS], strict=True))
         self._taught = set()
         self.strategy = strategy(self.book)
-        self._run([Request(forms[name], "known", table.steps) for name in known.values()])
+        self.run([Request(forms[name], "known", table.steps) for name in known.values()])
 
     def search(self, budget):
         """Goes on until `budget` is spent in all, as a search that is resumed with a larger budget does."""
         while True:
             began = time.process_time()
-            wave = self.strategy.ask(Room(budget - self.spent, math.inf, self._cost))
+            wave = self.strategy.ask(Room(budget - self.spent, math.inf, self.cost))
             self.choosing += time.process_time() - began
             has_work = not all(map(self.book.has, wave))
-            self._run(wave)
+            self.run(wave)
             if not has_work:
                 return
 
@@ -52,7 +52,7 @@ class Replay:
         table, book = self.table, self.book
         keys = dict.fromkeys(t.graph_key for t in itertools.islice(self.strategy.leaders(), 3 * finalists))
         keys = list(keys)[:finalists]
-        repeats = len(self.final_seeds) * sum(self._cost(book.graphs[key], table.steps) for key in keys)
+        repeats = len(self.final_seeds) * sum(self.cost(book.graphs[key], table.steps) for key in keys)
         rows = np.array([table.rows[key] for key in keys])
         best = rows[table.full[self.final_seeds][:, rows].mean(0).argmax()]
         return self.spent + repeats * (finalists > 1), self._unseen(best)
@@ -62,7 +62,7 @@ class Replay:
         full = self.table.full
         return full[self.unseen_seeds, row].mean() - full[self.unseen_seeds].mean() + full.mean()
 
-    def _cost(self, graph, steps):
+    def cost(self, graph, steps):
         return self.table.seconds(key_of_canonical(graph), steps) / self.table.full_run
 
     def _teachers(self, key, seed):
@@ -71,15 +71,15 @@ class Replay:
         if seed in self._taught or all(graph.kind(node.name) != "pretrained" for node in graph.nodes):
             return 0
         self._taught.add(seed)
-        return self._cost(canonical(load_graph(REFERENCE).with_model(self.table.model)), self.table.steps)
+        return self.cost(canonical(load_graph(REFERENCE).with_model(self.table.model)), self.table.steps)
 
-    def _run(self, wave):
+    def run(self, wave):
         book, running = self.book, []
         for request in wave:
             if not book.has(request):
-                earlier = book.trials.get((request.key, request.steps))
-                number = earlier.id if earlier else len(book.trials) + 1
-                seed = book.seed if request.seed is None else request.seed
+                earlier = book.find(request)
+                number = earlier.id if earlier else len(book.every) + 1
+                seed = book.seed_of(request)
                 running.append(
                     Trial(number, "A", request.origin, request.key, "running", request.steps, seed)
                 )

@@ -48,3 +48,10 @@ def test_a_folder_with_no_leaders_is_refused_before_anything_is_written(data, tm
         assert "--start-from" in message
         assert cause in message
     assert not (tmp_path / "next").exists()
+
+
+def test_leaders_outside_an_asked_space_are_left_out(data, study, tmp_path):
+    new = ktgraph.search(data, out=tmp_path / "next", start_from=study, nodes=1, **samples.SEARCH)
+    with new.records() as records:
+        searched = [graph for key, graph in records.graphs().items() if key not in new.known_methods]
+    assert {len(graph.nodes) for graph in searched} == {1}

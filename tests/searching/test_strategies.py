@@ -6,6 +6,8 @@ import samples
 from commands import refusal
 
 import ktgraph
+from ktgraph.searching.coordinator import Coordinator
+from ktgraph.searching.finals import Finals
 
 KNOWN = 8  # in a small search
 SMALL = {"space": "collaborative", "nodes": 2, "aux_models": "tiny", "keep": "label-to-node.gate=through"}
@@ -116,6 +118,43 @@ def test_auto_mixes_lengths_and_seeds_and_its_finals_are_on_fresh_ones(data, tmp
     assert len({trial["seed"] for trial in searched}) == 3
     assert not {trial["seed"] for trial in searched} & {trial["seed"] for trial in finals}
     assert check_draws(study).steps == 12
+
+
+def test_draws_are_all_on_the_searchs_own_seed(data, tmp_path):
+    options = {"steps": 36, "batch_size": 2, "pool_ratio": 1, "finals": 1, "nodes": 1}
+    study = search(data, tmp_path, strategy="auto", trials=45, **options)
+    seeds = {trial["id"]: trial["seed"] for trial in study.trials()}
+    assert {100_000, 200_000} <= set(seeds.values())
+    assert {seeds[number] for number in check_draws(study).trials.tolist()} == {0}
+
+
+@pytest.mark.parametrize("finals", [0, 2])
+def test_with_no_finals_a_full_run_on_the_known_methods_seed_challenges_them(
+    data, tmp_path, monkeypatch, finals
+):
+    monkeypatch.setattr(Finals, "_next_seeds", lambda self, finalists, wanted: wanted[:0])  # no time for any
+    study = search(data, tmp_path, trials=KNOWN + 20, steps=36, batch_size=2, pool_ratio=1, finals=finals)
+    searched = [t for t in study.trials() if t["graph_key"] not in study.known_methods]
+    scores = {t["graph_key"]: t["score"] for t in searched if (t["steps"], t["seed"]) == (36, 0)}
+    assert (len({trial["seed"] for trial in searched}) == 1) == (finals == 0)
+    challengers = [entry for entry in study.result["finalists"] if not entry["method"]]
+    assert [entry["score"] for entry in challengers] == sorted(scores.values())[-1:]
+    assert challengers or finals
+
+
+def test_a_change_of_strategy_prunes_no_draw(data, tmp_path, monkeypatch):
+    def interrupt_at_the_draws(coordinator, trials, stop):
+        if trials[0].origin == "uniform":
+            raise KeyboardInterrupt
+        return job(coordinator, trials, stop)
+
+    job = Coordinator.job
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Coordinator, "job", interrupt_at_the_draws)
+        search(data, tmp_path, strategy="random", trials=KNOWN + 8, steps=16)
+    study = ktgraph.search(out=tmp_path, strategy="asha")
+    assert {trial["state"] for trial in study.trials()} == {"complete"}
+    assert len(check_draws(study).errors) >= 8
 
 
 def test_auto_ends_when_a_small_space_has_had_its_full_runs(data, tmp_path):

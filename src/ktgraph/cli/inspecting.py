@@ -59,7 +59,9 @@ def data(
 def show(
     method: Annotated[str | None, typer.Argument(metavar="[METHOD|FILE]", show_default=False)] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Draw the graph.")] = None,
-    by: Annotated[str, typer.Option(metavar="gate|loss", help="What the drawing's lines show.")] = "gate",
+    by: Annotated[
+        str, typer.Option(metavar="gate|loss|both", help="What the drawing's lines show.")
+    ] = "gate",
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -81,7 +83,7 @@ def show(
     if out:
         if out.suffix.lower() != ".svg":
             raise InputError(f"--out: {out} must be a file whose name ends in .svg.")
-        write_text(out, ktgraph.draw(graph, one_of("--by", by, ("gate", "loss"))))
+        write_text(out, ktgraph.draw(graph, one_of("--by", by, ("gate", "loss", "both"))))
     if as_json:
         print_json(shown)
     else:

@@ -97,9 +97,9 @@ def compare(
         ledger.save()
         try:
             entries = _entries(opened, request, searches, ledger, placement)
-        except InputError:
-            # A search was refused. The folder goes back to what it was, so that other options can be tried.
-            if not (earlier or (folder / SEARCHES).exists()):
+        except BaseException as error:
+            # The earlier table stays readable. After a refusal, other options can be tried.
+            if isinstance(error, InputError) and not (earlier or (folder / SEARCHES).exists()):
                 manifest_path(folder, "comparison").unlink()
             elif earlier:
                 ledger.save(request=earlier["request"], result=earlier["result"])

@@ -55,9 +55,7 @@ def with_manifest(folder: Path, opened: Opened, given: Mapping[str, Any], reques
     workshop, data, earlier = opened.workshop, opened.data, opened.manifest
     if earlier:
         preparing.split_again(data, workshop, earlier, folder)
-        moved = {"origin": data.origin, "options": data.options} if data.origin else {}
-        device = {"device": given["device"]} if "device" in given else {}
-        manifest = earlier | {"data": earlier["data"] | moved, "given": earlier["given"] | device}
+        manifest = preparing.with_new_places(earlier, data, given)
     else:
         manifest = preparing.manifest(workshop, data, preparing.split(data, workshop, None), given, ())
         # Plugins and teachers belong to single rows: a change trains those again, and need not be refused.

@@ -48,10 +48,10 @@ def close_round(
     trainer, ledger, book = coordinator.trainer, coordinator.ledger, coordinator.book
     splits, validation = trainer.splits, validation_of(trainer)
     if not any(key in book.known for key in runs):
-        raise all_failed(book.trials.values())
+        raise all_failed(book.every.values())
     coordinator.display.phase("delivering the winner")
     finalists = {key: _Finalist(coordinator, trials) for key, trials in runs.items()}
-    rivals = len({key for key, _ in book.trials} - book.known.keys()) + inherited_rivals(manifest["search"])
+    rivals = len({key for key, *_ in book.every} - book.known.keys()) + inherited_rivals(manifest["search"])
     verdict = judge(
         validation,
         {key: each.predictions for key, each in finalists.items()},
@@ -69,7 +69,7 @@ def close_round(
     result = {
         "round": book.round,
         "trials": len(book.tried),
-        "trainings": sum(each.round == book.round for each in book.trials.values()),
+        "trainings": book.trainings,
         "seconds": coordinator.spent,
         "seeds": [each.seed for each in runs[verdict.best]],
         "last_seed": max([book.seed, *(seed for _, seed in ledger.finals)]),
@@ -85,9 +85,9 @@ def close_round(
         **{name: delivered[name] for name in ("notes", "model", "data")},
     }
     ledger.save_round(seconds=coordinator.spent, result=result)
-    full = book.ranked(book.steps)
-    leader = [each for each in book.in_space(full) if each.graph_key not in book.known][:1]
-    ledger.tidy([*leader, *(each for each in full if each.graph_key in book.known)])
+    ledger.tidy(
+        [*book.challenger(), *(each for each in book.ranked(book.steps) if each.graph_key in book.known)]
+    )
 
 
 class _Finalist:

@@ -21,7 +21,8 @@ from ktgraph.searching.strategies import Strategy
 from ktgraph.training.checkpoints import saved_step
 from ktgraph.training.clock import OutOfTime
 from ktgraph.training.jobs import Job, Outcome
-from ktgraph.training.plan import plan_of
+from ktgraph.training.plan import merge, plan_of
+from ktgraph.training.teachers import teacher_jobs
 
 WAVE_SHARE = 0.6  # of the time that is left, so that a wrong estimate rarely cuts a wave short
 SMALLEST_WAVE_SHARE = 0.06  # of the budget
@@ -209,15 +210,20 @@ class Coordinator:
         seconds = max(WAVE_SHARE * free, min(free, SMALLEST_WAVE_SHARE * self.budget * workers))
         wave: list[Request] = []
         for allowed in dict.fromkeys((seconds, free)):
-            wave = self.strategy.ask(Room(allowed, graphs, cost))
+            wave = self.strategy.ask(Room(allowed, graphs, cost, self._teachers_seconds))
             if has_work := not all(map(book.has, wave)):
                 break
         # With no work in it, a wave is draws that take earlier scores. A finished round's draws stay as they are.
         if not (has_work or (is_last and not self.ledger.round.result)):
             return [], Room(free, graphs, cost)
-        new = {(request.key, request.steps): None for request in wave if not book.has(request)}
-        self.ledger.enrol(wave, book.seed)
-        return [book.trials[each] for each in new], Room(free, graphs, cost)
+        is_new = [not book.has(request) for request in wave]
+        return list(dict.fromkeys(itertools.compress(self.ledger.enrol(wave), is_new))), Room(
+            free, graphs, cost
+        )
+
+    def _teachers_seconds(self, graphs: Sequence[Graph], seed: int) -> float:
+        needed = teacher_jobs(self.trainer, merge(map(plan_of, graphs)), self.folds, seed)
+        return sum(self.pace.teacher(job.node) for path, job in needed.items() if not path.exists())
 
     def _free_seconds(self, reserve: Reserve) -> float:
         reserved = reserve() if self.budget < math.inf else 0.0

@@ -43,22 +43,13 @@ class Finals:
     def finalists(self) -> list[Trial]:
         """The search's own trial of each. The challengers are the strategy's leaders, whatever their runs' length."""
         book, format = self._book, self._format
-        leaders = self._coordinator.strategy.leaders() if format.seeds else book.ranked(book.steps)
-        wanted = {
-            "reference": 1,
-            "known": format.known,
-            "searched": format.challengers if format.seeds else 1,
-        }
-        places: dict[str, dict[str, Trial]] = {kind: {} for kind in wanted}
-        for trial in leaders:
-            method = book.known.get(trial.graph_key)
-            kind = "reference" if method == REFERENCE else "known" if method else "searched"
-            if len(places[kind]) < wanted[kind]:
-                if trial.steps == book.steps if method else any(book.in_space([trial])):
-                    places[kind].setdefault(trial.graph_key, trial)
-            elif sum(map(len, places.values())) == sum(wanted.values()):
-                break
-        return [trial for trials in places.values() for trial in trials.values()]
+        known = [trial for trial in book.ranked(book.steps) if trial.graph_key in book.known]
+        reference = [trial for trial in known if book.known[trial.graph_key] == REFERENCE]
+        others = [trial for trial in known if trial not in reference][: format.known]
+        searched = (
+            self._coordinator.strategy.challengers(format.challengers) if format.seeds else book.challenger()
+        )
+        return [*reference, *others, *searched]
 
     def seconds(self) -> float:
         """What the finals would take if they began now."""
@@ -81,8 +72,8 @@ class Finals:
             while seeds := self._next_seeds(finalists, wanted[done:]):
                 span = f"seed {done + 1}" if len(seeds) == 1 else f"seeds {done + 1} to {done + len(seeds)}"
                 coordinator.display.phase(f"finals, {span} of {len(wanted)}")
-                requests = [Request(graph, "final", book.steps) for graph in graphs]
-                coordinator.finish([t for seed in seeds for t in self._ledger.enrol(requests, seed)])
+                requests = (Request(g, "final", book.steps, seed=seed) for seed in seeds for g in graphs)
+                coordinator.finish(self._ledger.enrol(requests))
                 done += len(seeds)
         self._ledger.abandon(list(self._ledger.running.values()))
         coordinator.allow(0, LAST_OVERRUN)
@@ -120,14 +111,13 @@ class Finals:
         return finalists
 
     def _without_finals(self, finalists: Sequence[Trial]) -> dict[str, list[Trial]]:
-        full = [trial for trial in finalists if trial.steps == self._book.steps]
-        challenger = [trial for trial in full if trial.graph_key not in self._book.known][:1]
+        challenger = self._book.challenger()
         for trial in challenger:
             if not self._ledger.has_kept(trial):  # it took the lead only when narrowing removed others
                 coordinator = self._coordinator
                 if outcome := coordinator.alone(coordinator.job([trial], trial.steps)):
                     self._ledger.keep(trial, outcome)
-        entered = [trial for trial in full if trial.graph_key in self._book.known] + challenger
+        entered = [trial for trial in finalists if trial.graph_key in self._book.known] + challenger
         return {trial.graph_key: [trial] for trial in entered if self._ledger.has_kept(trial)}
 
     def _spread(self, graphs: Sequence[Graph], seeds: int) -> float:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ktgraph.canonical import canonical, is_trainable
+from ktgraph.console import say
 from ktgraph.errors import InputError, at
 from ktgraph.graph import RUN_PREFIX, Graph, Node, validate
 from ktgraph.graph_file import parse, to_dict
@@ -35,8 +36,11 @@ class Elder:
                 raise InputError(f"{folder} has scored no graph but the known methods, so it has no leaders.")
         self._rivals = len(tried) + inherited_rivals(study.manifest["search"])
 
-    def bequest(self, settings: Settings, space: Space) -> dict[str, Any]:
-        """What the new study stores. An auxiliary model that its space lacks gives way to one that it has."""
+    def bequest(self, settings: Settings, space: Space, *, within: bool) -> dict[str, Any]:
+        """What the new study stores. An auxiliary model that its space lacks gives way to one that it has.
+
+        With `within`, graphs that the space lacks are left out.
+        """
         models = [name for name in space.models if name != EMA]
         spare = next((name for name in models if not name.startswith(RUN_PREFIX)), settings.model)
 
@@ -46,10 +50,10 @@ class Elder:
 
         graphs = (replace(graph, nodes=tuple(map(fitted, graph.nodes))) for graph in self._leaders)
         forms = dict.fromkeys(canonical(graph.with_target_model(settings.model)) for graph in graphs)
-        inherited = {
-            "graphs": [to_dict(form) for form in forms if is_trainable(form)],
-            "rivals": self._rivals,
-        }
+        kept = [form for form in forms if is_trainable(form) and (not within or space.combination(form))]
+        outside = f"; {len(forms) - len(kept)} lie outside this space" * (len(kept) < len(forms))
+        say(f"Start     {len(kept)} leaders of {self._folder}{outside}")
+        inherited = {"graphs": list(map(to_dict, kept)), "rivals": self._rivals}
         return {"start_from": str(self._folder), "inherited": inherited}
 
 

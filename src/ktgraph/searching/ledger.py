@@ -30,34 +30,36 @@ class Ledger:
         self.scored: set[str] = set()  # this round's graphs that have a score
         self._to_beat = 0.0  # the best full run that is not a known method's
         self._last_id = 0
-        book.graphs, book.draws = records.graphs(), len(records.drawn_trials(round))
+        drawn = records.drawn_trials(round)  # pruning those would leave the EDF only the survivors
+        book.graphs, book.draws, book.unprunable = records.graphs(), len(drawn), set(drawn)
         for trial in records.trials():
             self._note(trial)
             if trial.round == round.name and trial.origin in ("uniform", "proposed"):
                 for step, score in (records.detail(trial.id, "rungs") or {}).items():
                     book.rungs.setdefault(int(step), {})[trial.id] = score
-        self._rank(book.trials.values())
+        self._rank(book.every.values())
         self.abandon([trial for trial in self.running.values() if trial.round != round.name])
 
     def save_round(self, **changes: object) -> None:
         self.round = replace(self.round, **changes)  # type: ignore[arg-type]
         self.records.save_round(self.round)
 
-    def enrol(self, requests: Iterable[Request], seed: int) -> list[Trial]:
-        """Give each request a trial, new unless that graph has one at that length or, in the finals, seed."""
+    def enrol(self, requests: Iterable[Request]) -> list[Trial]:
+        """Give each request a trial, new unless that graph has one at that length and seed."""
         book, trials, draws = self.book, [], []
         with self.records.transaction():
             for request in requests:
-                key, is_final = request.key, request.origin == "final"
-                trial = self.finals.get((key, seed)) if is_final else book.trials.get((key, request.steps))
+                key, seed, is_final = request.key, book.seed_of(request), request.origin == "final"
+                trial = self.finals.get((key, seed)) if is_final else book.find(request)
                 if trial is None or not (is_final or book.has(request)):
                     number = trial.id if trial else self._last_id + 1
-                    own = seed if request.seed is None else request.seed
-                    trial = Trial(number, book.round, request.origin, key, "running", request.steps, own)
+                    trial = Trial(number, book.round, request.origin, key, "running", request.steps, seed)
                     book.graphs[request.key] = request.graph
                     self.records.save_graph(request.key, request.graph)
                     self._save(trial)
                 trials.append(trial)
+                if not request.may_be_pruned:
+                    book.unprunable.add(trial.id)
                 if request.draw is not None:
                     draws.append((trial.id, request.draw))
             self.records.save_draws(self.round, draws)
@@ -67,9 +69,11 @@ class Ledger:
     def record(self, results: Sequence[tuple[Trial, Outcome]]) -> None:
         """Weights are written before the record that promises them, and checkpoints removed after it."""
         full = [t for t, _ in results if t.state == "complete" and t.steps == self.book.steps]
-        to_beat = max([self._to_beat, *(t.score or 0 for t in full if t.origin not in ("known", "final"))])
+        to_beat = max([self._to_beat, *(t.score or 0 for t in full if self._challenges(t))])
         for trial, outcome in results:
-            leads = trial.origin in ("known", "final") or (trial.score or 0) >= to_beat
+            leads = trial.origin in ("known", "final") or (
+                self._challenges(trial) and (trial.score or 0) >= to_beat
+            )
             if trial.state == "complete" and trial.steps == self.book.steps and leads:
                 self.keep(trial, outcome)
                 to_beat = to_beat if trial.origin in ("known", "final") else np.inf
@@ -110,11 +114,9 @@ class Ledger:
                 del self.running[trial.id]
                 if trial.origin == "final":
                     del self.finals[trial.graph_key, trial.seed]
-                else:
-                    del self.book.trials[trial.graph_key, trial.steps]
         self._drop_checkpoints(unscored)
         self.book.draws = len(self.records.drawn_trials(self.round))
-        self.book.tried = {t.graph_key for t in self.book.trials.values() if t.round == self.book.round}
+        self.book.forget(trial for trial in unscored if trial.origin != "final")
 
     def checkpoint(self, trial: Trial) -> Path:
         return self.folder / CHECKPOINTS / f"{trial.graph_key}-{trial.steps}-{trial.seed}.safetensors"
@@ -143,8 +145,12 @@ class Ledger:
         for trial in book.in_space(t for t in searched if t.state == "complete" and t.steps == book.steps):
             bisect.insort(self.leaders, trial, key=lambda each: (-(each.score or 0), each.id))
             del self.leaders[LEADERS:]
-            if trial.origin != "known":
+            if self._challenges(trial):
                 self._to_beat = max(self._to_beat, trial.score or 0)
+
+    def _challenges(self, trial: Trial) -> bool:
+        """Whether it could win if there were no finals."""
+        return trial.origin not in ("known", "final") and trial.seed == self.book.seed
 
     def _kept(self, trial: Trial) -> Path:
         return self.folder / KEPT / self.checkpoint(trial).name

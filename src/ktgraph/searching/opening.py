@@ -78,7 +78,8 @@ def new_study(data: Dataset, given: Mapping[str, Any], options: SearchOptions, s
         spent=spent,
     )
     methods = known_graphs(plan.workshop.settings)
-    inheritance = elder.bequest(plan.workshop.settings, plan.space) if elder else {}
+    is_restricted = bool(options.space or options.nodes or options.keep)
+    inheritance = elder.bequest(plan.workshop.settings, plan.space, within=is_restricted) if elder else {}
     inherited = inherited_graphs(inheritance)
     for graph in inherited:
         plan.workshop.require_features(plan_of(graph))
@@ -153,13 +154,9 @@ def reopen_study(
     preparing.announce(workshop, data)
     splits = preparing.split_again(data, workshop, earlier, folder)
     changes = {name: value for name in ("strategy", "rounds", "workers") if (value := getattr(options, name))}
-    moved = {"origin": data.origin, "options": data.options} if data.origin else {}
-    device = {"device": given["device"]} if "device" in given else {}
-    manifest = earlier | {
+    known = {key: name for key, (name, _) in known_graphs(workshop.settings).items()}  # a plugin may add one
+    manifest = preparing.with_new_places(earlier, data, given) | {
         "search": stored | changes,
-        "data": earlier["data"] | moved,
-        "given": earlier["given"] | device,
-        "known_methods": earlier["known_methods"]
-        | {key: name for key, (name, _) in known_graphs(workshop.settings).items()},
+        "known_methods": earlier["known_methods"] | known,
     }
     return Opened(workshop, splits, manifest)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from ktgraph.graph import Graph
-from ktgraph.training.plan import merge, plan_of
+from ktgraph.training.plan import PlannedNode, merge, plan_of
 from ktgraph.training.teachers import teacher_plan
 from ktgraph.training.workshop import Workshop
 
@@ -41,10 +41,12 @@ class Pace:
         workshop, plan = self.workshop, merge(map(plan_of, graphs))
         teachers = [node for node in plan.nodes.values() if node.kind == "pretrained" and with_teachers]
         each_fold = steps * workshop.step_seconds(plan) + SECONDS_PER_GRAPH * len(graphs)
-        each_fold += workshop.settings.steps * sum(
-            workshop.step_seconds(teacher_plan(node)) for node in teachers
-        )
-        return self.factor * (folds or self.folds) * each_fold + self.scoring(len(graphs) * self.validated)
+        each_fold = self.factor * each_fold + sum(map(self.teacher, teachers))
+        return (folds or self.folds) * each_fold + self.scoring(len(graphs) * self.validated)
+
+    def teacher(self, node: PlannedNode) -> float:
+        """For one fold and one seed."""
+        return self.factor * self.workshop.settings.steps * self.workshop.step_seconds(teacher_plan(node))
 
     def spread(self, graphs: Sequence[Graph], steps: int, seeds: int, workers: int) -> float:
         """Training these graphs on each seed. The workers take a seed each, and share out those that are left."""

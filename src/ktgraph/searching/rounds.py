@@ -78,16 +78,24 @@ def _run_rounds(
     pace = _pace(executor.trainer, stored["slowness"])
     while True:
         round = records.current_round()
-        known = opened.manifest["known_methods"]
         may_narrow = len(records.rounds()) < stored["rounds"]  # undone ones count, so that an undo holds
-        training = settings.model, settings.steps, settings.seed
-        book = Book(round.name, bool(round.parent), round.space, *training, known, will_narrow=may_narrow)
-        ledger = Ledger(folder, records, round, book)
-        strategy, repeatable = STRATEGIES[stored["strategy"]](book), is_default and not round.budget
-        coordinator = Coordinator(executor, ledger, strategy, pace, started, repeatable=repeatable)
         format = Format(**stored["format"])
         if round.parent and stored["finals"] is None and not may_narrow:
             format = Format(NARROWED_SEEDS, min(format.challengers, 2), known=1)
+        book = Book(
+            round.name,
+            bool(round.parent),
+            round.space,
+            settings.model,
+            settings.steps,
+            settings.seed,
+            opened.manifest["known_methods"],
+            will_narrow=may_narrow,
+            has_finals=bool(format.seeds),
+        )
+        ledger = Ledger(folder, records, round, book)
+        strategy, repeatable = STRATEGIES[stored["strategy"]](book), is_default and not round.budget
+        coordinator = Coordinator(executor, ledger, strategy, pace, started, repeatable=repeatable)
         try:
             with coordinator.display.open():
                 restriction = _run_round(coordinator, format, opened)
@@ -152,7 +160,7 @@ def _finish(coordinator: Coordinator, finals: Finals, format: Format, opened: Op
     if not earlier:
         _close(coordinator, finals.run(), opened, format)
         return
-    has_news = earlier["trainings"] != sum(trial.round == book.round for trial in book.trials.values())
+    has_news = earlier["trainings"] != book.trainings
     if has_news or (not earlier["complete"] and finals.seconds() <= coordinator.left):
         runs = finals.run()
         if not format.seeds or any(trials[0].origin == "final" for trials in runs.values()):
@@ -173,7 +181,7 @@ def _enrol(coordinator: Coordinator, requests: list[Request]) -> None:
     """As far as `--trials` allows."""
     book, limit = coordinator.book, coordinator.ledger.round.trials
     new = [request for request in requests if not book.has(request)]
-    coordinator.ledger.enrol(new[: limit and max(limit - len(book.tried), 0)], book.seed)
+    coordinator.ledger.enrol(new[: limit and max(limit - len(book.tried), 0)])
 
 
 def _train_known(coordinator: Coordinator, requests: list[Request]) -> None:

@@ -136,6 +136,13 @@ def manifest(
     }
 
 
+def with_new_places(earlier: Mapping[str, Any], data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
+    """An earlier manifest, with the data's location and the device as they are now."""
+    moved = {"origin": data.origin, "options": data.options} if data.origin else {}
+    device = {"device": given["device"]} if "device" in given else {}
+    return {**earlier, "data": earlier["data"] | moved, "given": earlier["given"] | device}
+
+
 def save_splits(folder: Path, splits: Splits) -> None:
     write_text(folder / SPLITS, json.dumps(splits.assignment()))
 

@@ -24,7 +24,7 @@ class Asha(Strategy):
         return self.take(self.candidates(), cheaper, self.wave_size)[0]
 
     def next_stop(self, trial: Trial) -> int | None:
-        if trial.origin in ("known", "final"):
+        if trial.origin in ("known", "final") or trial.id in self.book.unprunable:
             return trial.steps
         if trial.reached and self.prunes(trial):
             return None

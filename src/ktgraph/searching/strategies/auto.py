@@ -17,6 +17,7 @@ from ktgraph.searching.strategies.neighbours import Neighbours
 SHORTER, FEWEST_SHORT_STEPS = 3, 12
 FIRST_DRAWS, DRAWN_SHARE = 16, 0.25  # of the trials
 PROMOTED = 1 / 8
+MOST_FOR_TEACHERS = 0.25  # of a wave's room
 MOST_COVERED = 20_000  # combinations; listing a space takes a moment for each
 SMALLEST_WAVE, WAVE_GROWTH = 6, 0.2  # the second is a share of all the steps so far
 MOST_UNHEARD = 4  # running trials for each that has ended; with more, the surrogate would be guessing
@@ -38,12 +39,15 @@ class Auto(Strategy):
 
     def ask(self, room: Room) -> list[Request]:
         book = self.book
-        if book.narrowed or book.will_narrow or room.graphs < 1:
+        lacks_challenger = not (
+            book.has_finals or book.challenger()
+        )  # without finals, only a full run can win
+        if book.narrowed or book.will_narrow or lacks_challenger or room.graphs < 1:
             return self._survey(room)
-        running = sum(trial.state == "running" for trial in book.trials.values())
-        if running >= MOST_UNHEARD * (len(book.trials) - running):
+        running = sum(trial.state == "running" for trial in book.every.values())
+        if running >= MOST_UNHEARD * (len(book.every) - running):
             return self._drawn(room, self.wave_size)
-        owed = max(FIRST_DRAWS, int(DRAWN_SHARE * len(book.trials))) - book.draws
+        owed = max(FIRST_DRAWS, int(DRAWN_SHARE * len(book.every))) - book.draws
         drawn = self._drawn(room, owed) if owed >= SMALLEST_WAVE else []
         if not all(map(book.has, drawn)):
             return drawn
@@ -60,8 +64,9 @@ class Auto(Strategy):
     def _survey(self, room: Room) -> list[Request]:
         """Uniform draws, which are what analysis needs, or the whole space if it fits. The leaders get full runs."""
         book, short = self.book, self._short
-        leaders = self._leading_keys(math.ceil(PROMOTED * len(book.tried)))
-        promotions = (Request(book.graphs[key], "proposed", book.steps) for key in leaders)
+        leaders = self.challengers(math.ceil(PROMOTED * len(book.tried)))
+        requests = (Request(book.graphs[trial.graph_key], "proposed", book.steps) for trial in leaders)
+        promotions = (request for request in requests if not self._has_run(request, book.steps))
         wave, room = self.take(promotions, room, self.wave_size)
         if short < book.steps:  # leave time to promote the best of the graphs that follow
             room = replace(room, seconds=room.seconds / (1 + PROMOTED * book.steps / short))
@@ -83,29 +88,39 @@ class Auto(Strategy):
         """One cohort's worth, of the length that tells the most for its cost, on the seed that has had the least."""
         book = self.book
         steps_by_seed = dict.fromkeys(book.seeds, 0)
-        for trial in book.trials.values():
+        for trial in book.every.values():
             steps_by_seed[trial.seed] = steps_by_seed.get(trial.seed, 0) + trial.steps
-        seed = min(book.seeds, key=steps_by_seed.__getitem__)
         wanted = WAVE_GROWTH * sum(steps_by_seed.values())
         sizes = {steps: min(max(SMALLEST_WAVE, int(wanted / steps)), LARGEST_WAVE) for steps in self._lengths}
         shortlist = self._shortlist(max(SHORTLIST, sizes[self._short] + CONTENDERS))
         graphs, options = [request.graph for request in shortlist], []
+        seed = min(book.seeds, key=steps_by_seed.__getitem__)
+        if room.seconds < math.inf and seed != book.seed:  # each seed has its own pretrained teachers
+            if (teachers := room.teachers(graphs, seed)) <= MOST_FOR_TEACHERS * room.seconds:
+                room = replace(room, seconds=room.seconds - teachers)
+            else:
+                seed = book.seed
         for steps, size in sizes.items():
-            costs = np.array([self._cost(request, steps, room) for request in shortlist])
+            costs = np.array(
+                [math.inf if self._has_run(r, steps) else room.cost(r.graph, steps) for r in shortlist]
+            )
             chosen, rate = self._guide.most_telling(graphs, steps, seed, costs, size, room.seconds)
             wave = self.take((replace(shortlist[i], steps=steps, seed=seed) for i in chosen), room, size)[0]
             options.append((rate * bool(wave), wave))
         return max(options, key=lambda option: option[0])[1]
 
-    def _cost(self, request: Request, steps: int, room: Room) -> float:
-        """Infinite for a graph that has had this length or a greater one."""
-        has_run = any((request.key, each) in self.book.trials for each in self._lengths if each >= steps)
-        return math.inf if has_run else room.cost(request.graph, steps)
+    def _has_run(self, request: Request, steps: int) -> bool:
+        """At this length or a greater one, on any seed."""
+        book = self.book
+        trials = (
+            book.every.get((request.key, n, s)) for n in self._lengths if n >= steps for s in book.seeds
+        )
+        return any(trial and trial.state != "pruned" for trial in trials)
 
     def _shortlist(self, size: int) -> Sequence[Request]:
         """The most promising of the leaders, their neighbours and some uniform graphs."""
-        book, keys = self.book, self._leading_keys(2 * CONTENDERS)
-        generator = random.Random(f"{book.seed} {book.round} {len(book.trials)}")
+        book, keys = self.book, [t.graph_key for t in self.challengers(2 * CONTENDERS, with_known=True)]
+        generator = random.Random(f"{book.seed} {book.round} candidates {len(book.every)}")
         parents = itertools.islice(filter(book.combination, keys), PARENTS)
         graphs = itertools.chain(
             (book.graphs[key] for key in keys),
@@ -115,13 +130,5 @@ class Auto(Strategy):
         found = [Request(graph, "proposed", book.steps) for graph in dict.fromkeys(graphs) if graph]
         ranked = [found[i] for i in np.argsort(-self._guide.promise([request.graph for request in found]))]
         # Graphs that have had their full run stay on it as rivals only.
-        rest = (request for request in ranked[CONTENDERS:] if not book.has(request))
+        rest = (request for request in ranked[CONTENDERS:] if not self._has_run(request, book.steps))
         return [*ranked[:CONTENDERS], *itertools.islice(rest, size - CONTENDERS // 2)]
-
-    def _leading_keys(self, count: int) -> list[str]:
-        keys: dict[str, None] = {}
-        for trial in self.book.in_space(self.leaders()):
-            if len(keys) >= count:
-                break
-            keys[trial.graph_key] = None
-        return list(keys)

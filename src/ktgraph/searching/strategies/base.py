@@ -30,10 +30,20 @@ class Strategy:
         return trial.steps
 
     def leaders(self) -> Iterator[Trial]:
-        """Complete trials, those of the most promising graphs first. The finals take theirs from here."""
+        """Complete trials, those of the most promising graphs first."""
         book = self.book
         lengths = sorted({steps for _, steps in book.trials}, reverse=True)
         return itertools.chain.from_iterable(map(book.ranked, lengths))
+
+    def challengers(self, count: int, *, with_known: bool = False) -> list[Trial]:
+        """One trial for each of the leading graphs that may win this round."""
+        found: dict[str, Trial] = {}
+        for trial in self.book.in_space(self.leaders()):
+            if len(found) >= count:
+                break
+            if with_known or trial.graph_key not in self.book.known:
+                found.setdefault(trial.graph_key, trial)
+        return list(found.values())
 
     @property
     def wave_size(self) -> int:

@@ -29,7 +29,7 @@ class Guide:
 
     def update(self) -> None:
         """Hear the trials that have ended. The advice depends on them alone, so a resumed search gets the same."""
-        ended = [trial for trial in self._book.trials.values() if trial.state in ("complete", "failed")]
+        ended = [trial for trial in self._book.every.values() if trial.state in ("complete", "failed")]
         if ended == self._ended:
             return
         tuned_on = math.ceil(TUNED_AGAIN_AFTER ** int(math.log(len(ended), TUNED_AGAIN_AFTER)))

@@ -42,12 +42,16 @@ class Tpe(Asha):
         return min(2 * super().expected_share, 1)
 
     def candidates(self) -> Iterator[Request]:
-        book, uniform = self.book, super().candidates()
+        book, uniform, offered = self.book, super().candidates(), set[str]()
         self._catch_up()
         while True:
             request = next(filter(None, (self._suggestion() for _ in range(MOST_REPEATS))), None)
-            if not (request := request or next((r for r in uniform if not book.has(r)), None)):
+            if not (
+                request := request
+                or next((r for r in uniform if not (book.has(r) or r.key in offered)), None)
+            ):
                 return
+            offered.add(request.key)
             yield request
 
     def prunes(self, trial: Trial) -> bool:
