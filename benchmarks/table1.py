@@ -80,10 +80,11 @@ def column(source, case, labels, settings, out):
     return {row["method"]: row for row in comparison.rows}, comparison.result["seconds"]
 
 
-def report(labels, columns, settings):
-    def strongest(rows, names):
-        return rows[max(names, key=lambda name: np.mean(rows[name]["scores"]))]  # on validation
+def strongest(rows, names):
+    return rows[max(names, key=lambda name: np.mean(rows[name]["scores"]))]  # on validation
 
+
+def report(labels, columns, settings):
     def cell(row):
         return f"{100 * row['mean']:.1f} ± {100 * row['std']:.1f}"
 

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from benchmarks.common import side_by_side, table
 from benchmarks.replay.player import Replay
 from benchmarks.replay.tables import HELD_OUT, RECIPES, Table
+from ktgraph.plotting import pen, styled, to_svg
 from ktgraph.searching.strategies import STRATEGIES
 
 SEEDS, FOLDS = 100, 5
@@ -130,11 +131,12 @@ def comparisons(name, played):
 
 
 def draw(axes, name, played):
-    for strategy, budgets in BUDGETS.items():
-        grid = np.geomspace(budgets[0], budgets[-1], 60)
+    for place, (strategy, budgets) in enumerate(BUDGETS.items()):
+        grid = np.geomspace(budgets[0], budgets[-1], 30)
         found = 100 * curves(played[strategy], grid, strategy)
-        axes.plot(grid, found[0], label=strategy)
-        axes.fill_between(grid, *np.quantile(found[1:], (0.025, 0.975), 0), alpha=0.2, linewidth=0)
+        axes.plot(grid, found[0], label=strategy, **pen(place))
+        band = np.quantile(found[1:], (0.025, 0.975), 0)
+        axes.fill_between(grid, *band, color=pen(place)["color"], alpha=0.15, linewidth=0)
     axes.set(xscale="log", xlabel="Compute, in full runs", title=name + " (held out)" * (name == HELD_OUT))
     axes.set_xticks(BUDGETS["asha"], map(str, BUDGETS["asha"]))
     axes.minorticks_off()
@@ -144,7 +146,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("work", type=Path)
     parser.add_argument("--tables", nargs="+", default=list(RECIPES))
-    parser.add_argument("--plot")
+    parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     work, names = arguments.work, arguments.tables
     work.mkdir(parents=True, exist_ok=True)
@@ -155,12 +157,13 @@ def main():
     header = "Table", "Baseline", "Its accuracy", "`auto`'s", "Difference (95%)", "Compute saved"
     table(header, (row for name in played for row in comparisons(name, played[name])))
     if arguments.plot:
-        figure = Figure((11, 3), layout="constrained")
-        for name, axes in zip(played, figure.subplots(1, len(played), squeeze=False)[0], strict=True):
-            draw(axes, name, played[name])
-        figure.axes[0].set_ylabel("Accuracy on unseen seeds, %")
-        figure.axes[0].legend(frameon=False)
-        figure.savefig(arguments.plot, metadata={"Date": None})
+        with styled("replay"):
+            figure = Figure((11, 3), layout="constrained")
+            for name, axes in zip(played, figure.subplots(1, len(played), squeeze=False)[0], strict=True):
+                draw(axes, name, played[name])
+            figure.axes[0].set_ylabel("Accuracy on unseen seeds, %")
+            figure.axes[-1].legend(loc="lower right")
+            arguments.plot.write_text(to_svg(figure), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -54,10 +54,10 @@ def test_a_dense_drawing_explains_its_signs():
     assert {"τ", "threshold", "↘", "negative_linear"} <= set(texts(draw(full_graph(5))))
 
 
-@pytest.mark.parametrize(("nodes", "width"), [(1, 116), (2, 116), (3, 116), (4, 40), (5, 40)])
+@pytest.mark.parametrize(("nodes", "width"), [(1, 116), (2, 116), (2, 250), (3, 116), (4, 40), (5, 40)])
 def test_captions_cover_neither_each_other_nor_a_node(nodes, width):
     graph = full_graph(nodes)
-    layout = lay_out([node.name for node in graph.nodes], [edge[:2] for edge in graph.edges])
+    layout = lay_out([node.name for node in graph.nodes], [edge[:2] for edge in graph.edges], width)
     boxes = place_captions(layout, [width + 20j] * len(graph.edges))
     assert all(a.gap(b) > 0 for a, b in itertools.combinations([*boxes, *layout.labels.values()], 2))
     assert all(box.gap(Box(centre, 0)) > 0.7 * RADIUS for box in boxes for centre in layout.nodes.values())

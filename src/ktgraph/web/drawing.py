@@ -65,13 +65,17 @@ def draw(graph: Graph, by: str = "gate") -> str:
         if node.ema_of
     ]
     names = sorted((node.name for node in graph.nodes), key=lambda name: name != graph.target)
-    layout = lay_out(names, [arrow[:2] for arrow in arrows])
     dense = sum(arrow.source not in (LABEL, arrow.receiver) for arrow in arrows) > MAX_SPELLED_OUT
     captions = [
         (arrow.sign if dense else arrow.words) + ("" if arrow.weight == 1 else f" ×{arrow.weight:g}")
         for arrow in arrows
     ]
-    boxes = place_captions(layout, [len(caption) * CHARACTER + 12 + 20j for caption in captions])
+    sizes = [len(caption) * CHARACTER + 12 + 20j for caption in captions]
+    between = (
+        size.real for size, a in zip(sizes, arrows, strict=True) if a.source not in (LABEL, a.receiver)
+    )
+    layout = lay_out(names, [arrow[:2] for arrow in arrows], max(between, default=0))
+    boxes = place_captions(layout, sizes)
 
     parts = [_line(curve, a.pen, a.title) for a, curve in zip(arrows, layout.curves, strict=True)]
     parts += [_tag(box, "label", "#fdf3d0", "#8a6d00") for box in layout.labels.values()]

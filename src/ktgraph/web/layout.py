@@ -40,12 +40,15 @@ class Layout(NamedTuple):
     curves: list[list[complex]]
 
 
-def lay_out(names: Sequence[str], arrows: Sequence[tuple[str, str]]) -> Layout:
-    """Nodes go on a ring, the first at its top or right. Label nodes and self-loops point out of the ring."""
+def lay_out(names: Sequence[str], arrows: Sequence[tuple[str, str]], widest: float = 0) -> Layout:
+    """Nodes go on a ring, the first at its top or right. Label nodes and self-loops point out of the ring.
+
+    Neighbours stand far enough apart for the `widest` caption between them.
+    """
     count = len(names)
     between = sum(source not in (LABEL, receiver) for source, receiver in arrows)
     side = 290 if count == 2 else 250 if between < count else 320
-    ring = side / 2 / math.sin(math.pi / count) if count > 1 else 0
+    ring = max(side, widest + 2 * RADIUS + 60) / 2 / math.sin(math.pi / count) if count > 1 else 0
     first = -1j if count > 2 else 1
     outward = {name: first * cmath.rect(1, -math.tau * place / count) for place, name in enumerate(names)}
     nodes = {name: ring * direction for name, direction in outward.items()}
