@@ -17,3 +17,8 @@ def test_space_alone_lists_the_spaces():
     }
     assert "collaborative: 2 nodes, 162 combinations" in printed("space", nodes=2)
     assert "--keep needs a space" in refusal("space", keep="aux.model=ema")
+
+
+def test_the_list_has_the_losses_on_embeddings():
+    losses = {each["name"]: each["losses"] for each in answer("space")}
+    assert set(losses["self-supervised"]) - set(losses["semi-supervised"]) == {"cosine", "contrastive"}

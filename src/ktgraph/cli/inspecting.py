@@ -126,10 +126,11 @@ def space(
 
 
 def _print_spaces(spaces: Sequence["Space"], as_json: bool) -> None:
+    from ktgraph.space import setting
     from ktgraph.web.text import count
 
     def values(space: "Space", key: str) -> list[str]:
-        listed = (each for choice, each in space.choices.items() if choice.endswith(f".{key}"))
+        listed = (each for choice, each in space.choices.items() if setting(choice) == key)
         return list(dict.fromkeys(value for each in listed for value in each))
 
     keys = {"models": "model", "losses": "loss", "gates": "gate", "views": "view"}
