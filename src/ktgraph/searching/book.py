@@ -36,9 +36,8 @@ class Room:
     seconds: float
     graphs: float
     cost: Callable[[Graph, int], float]  # the seconds that a graph adds at a length
-    teachers: Callable[[Sequence[Graph], int], float] = lambda graphs, seed: (
-        0.0
-    )  # those not yet trained on a seed
+    # The seconds for these graphs' pretrained nodes that a seed does not have yet.
+    teachers: Callable[[Sequence[Graph], int], float] = lambda graphs, seed: 0.0
 
 
 @dataclass

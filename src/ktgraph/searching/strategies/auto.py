@@ -39,9 +39,8 @@ class Auto(Strategy):
 
     def ask(self, room: Room) -> list[Request]:
         book = self.book
-        lacks_challenger = not (
-            book.has_finals or book.challenger()
-        )  # without finals, only a full run can win
+        # Without finals, only a full run can win.
+        lacks_challenger = not (book.has_finals or book.challenger())
         if book.narrowed or book.will_narrow or lacks_challenger or room.graphs < 1:
             return self._survey(room)
         running = sum(trial.state == "running" for trial in book.every.values())

@@ -45,11 +45,9 @@ class Tpe(Asha):
         book, uniform, offered = self.book, super().candidates(), set[str]()
         self._catch_up()
         while True:
-            request = next(filter(None, (self._suggestion() for _ in range(MOST_REPEATS))), None)
-            if not (
-                request := request
-                or next((r for r in uniform if not (book.has(r) or r.key in offered)), None)
-            ):
+            suggested = filter(None, (self._suggestion() for _ in range(MOST_REPEATS)))
+            unseen = (each for each in uniform if not (book.has(each) or each.key in offered))
+            if not (request := next(suggested, None) or next(unseen, None)):
                 return
             offered.add(request.key)
             yield request
