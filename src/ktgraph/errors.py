@@ -31,8 +31,8 @@ def in_range(place: str, value: Any, low: float, high: float = math.inf, *, whol
 
 @contextmanager
 def at(place: object) -> Iterator[None]:
-    """Put `place` in front of any input error raised inside."""
+    """Put `place` in front of any input error raised inside, unless it is empty."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+        raise InputError(f"{place}: {error}" if place else str(error)) from None

@@ -10,10 +10,14 @@ from typing import Any, Literal
 import filelock
 
 from ktgraph.errors import InputError
+from ktgraph.migrations import migrated
 from ktgraph.storage import ABANDONED_AFTER, cache_root, remove_leftovers, write_text
 
-FORMAT = 2
-LOCK = ".lock"
+FORMAT = 3
+LOCK = ".ktgraph.lock"
+GRAPH, WEIGHTS = "graph.yaml", "model.safetensors"
+SPLITS, HISTORY, SEEN, SIGNATURES = "splits.json", "history.json", "seen.json", "seen.safetensors"
+RUN_FILES = (GRAPH, WEIGHTS, SPLITS, HISTORY, SEEN, SIGNATURES, "run.json")
 Kind = Literal["run", "study", "comparison"]
 
 
@@ -27,7 +31,7 @@ def read_manifest(folder: Path, kind: Kind) -> dict[str, Any]:
         raise InputError(f"{folder} is not a {kind}: it has no {path.name}.")
     try:
         manifest = json.loads(path.read_text(encoding="utf-8"))
-        newer = manifest["format"] > FORMAT
+        newer, manifest = manifest["format"] > FORMAT, migrated(manifest)
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged, or was not written by ktgraph.") from None
     if newer:

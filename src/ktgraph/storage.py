@@ -1,6 +1,7 @@
 """Where files are cached, and how they are written so that a crash never leaves half of one."""
 
 import hashlib
+import io
 import json
 import math
 import os
@@ -17,7 +18,10 @@ import filelock
 import platformdirs
 
 CACHE_KINDS = ("images", "features", "teachers")
-TEMPORARY = f".{'[0-9a-f]' * 8}.*"  # what `replacing` names a file while it is written
+OURS = (
+    "ktgraph-"  # KTGRAPH_CACHE may name a place that holds other things, so all that we put there starts so
+)
+TEMPORARY = f".{OURS}*"  # what `replacing` names a file while it is written
 SCRATCH = "ktgraph-scratch-"
 ABANDONED_AFTER = 3600.0  # seconds
 
@@ -32,18 +36,31 @@ def cache_folder(kind: str) -> Path:
     return folder
 
 
+def cache_entry(kind: str, name: str) -> Path:
+    """A file or a folder in the cache."""
+    return cache_folder(kind) / (OURS + name)
+
+
+def cache_entries(kind: str, pattern: str = "*") -> list[Path]:
+    return list((cache_root() / kind).glob(OURS + pattern))
+
+
 def cache_sizes() -> dict[str, int]:
     """The bytes that each kind of cached thing takes."""
-    return {
-        kind: sum(path.stat().st_size for path in (cache_root() / kind).rglob("*") if path.is_file())
-        for kind in CACHE_KINDS
-    }
+
+    def size(entry: Path) -> int:
+        return sum(path.stat().st_size for path in (entry, *entry.rglob("*")) if path.is_file())
+
+    return {kind: sum(map(size, cache_entries(kind))) for kind in CACHE_KINDS}
 
 
 def clear_cache() -> None:
-    # Only our own folders: KTGRAPH_CACHE may name a place that holds other things.
     for kind in CACHE_KINDS:
-        shutil.rmtree(cache_folder(kind))
+        for entry in [*cache_entries(kind), *(cache_root() / kind).glob(TEMPORARY)]:
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
 
 
 def digest(*values: Any) -> str:
@@ -53,14 +70,18 @@ def digest(*values: Any) -> str:
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return content_digest(file)
+
+
+def content_digest(file: io.BufferedIOBase) -> str:
+    return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a temporary path that takes the place of `path` once the block has written it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    temporary = path.with_name(f".{OURS}{uuid.uuid4().hex[:12]}{path.suffix}")
     try:
         yield temporary
         with temporary.open("rb+") as written:

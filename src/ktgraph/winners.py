@@ -5,50 +5,53 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ktgraph.folders import read_manifest
-from ktgraph.storage import replacing, sync_folder
+from ktgraph.folders import LOCK, RUN_FILES, manifest_path, read_manifest
+from ktgraph.storage import OURS, TEMPORARY, replacing, sync_folder
 
 BEST, EARLIER = "best", "earlier"
 AT_FDCWD, RENAME_EXCHANGE = -100, 2  # macOS's RENAME_SWAP is 2 as well
 
 
+def has_winner(study: Path) -> bool:
+    return manifest_path(study / BEST, "run").exists()
+
+
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
     """A hidden place beside `folder`, in which to write what will replace it."""
-    staged = folder.with_name(f".{folder.name}")
-    shutil.rmtree(staged, ignore_errors=True)
+    _clear_beside(folder)
     try:
-        yield staged
+        yield _hidden(folder, "new")
     finally:
-        shutil.rmtree(staged, ignore_errors=True)
+        _clear_beside(folder)
 
 
 def install(study: Path, run: Path) -> None:
-    """Make `run` the winner, in one step."""
+    """Make `run`, which is from `staging`, the winner, in one step."""
     _keep(study)
     _replace(study / BEST, run)
 
 
 def restore(study: Path, round: str | None) -> None:
     """Make that round's winner `best/` again. With no round, there is no winner."""
-    if (study / BEST).exists() and read_manifest(study / BEST, "run")["round"] == round:
+    if has_winner(study) and read_manifest(study / BEST, "run")["round"] == round:
         return
-    if round and (study / EARLIER / round).exists():
+    if round and manifest_path(study / EARLIER / round, "run").exists():
         with staging(study / BEST) as staged:
             _copy(study / EARLIER / round, staged)
             install(study, staged)
         _remove(study / EARLIER / round)
-    elif (study / BEST).exists():
+    elif has_winner(study):
         _keep(study)
         _remove(study / BEST)
 
 
 def _keep(study: Path) -> None:
     """A copy, made before the winner is replaced, so that no kill can lose it."""
-    if (study / BEST).exists():
+    if has_winner(study):
         place = study / EARLIER / read_manifest(study / BEST, "run")["round"]
         with staging(place) as staged:
             _copy(study / BEST, staged)
@@ -56,27 +59,41 @@ def _keep(study: Path) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    for file in filter(Path.is_file, source.rglob("*")):
-        with replacing(target / file.relative_to(source)) as temporary:
-            shutil.copyfile(file, temporary)
+    for name in RUN_FILES:
+        if (source / name).exists():
+            with replacing(target / name) as temporary:
+                shutil.copyfile(source / name, temporary)
 
 
 def _remove(folder: Path) -> None:
     """Its name goes first, so there is never half of it."""
-    hidden = folder.with_name(f".{folder.name}.old")
-    shutil.rmtree(hidden, ignore_errors=True)
-    folder.rename(hidden)
-    shutil.rmtree(hidden, ignore_errors=True)
+    with staging(folder) as hidden:
+        folder.rename(hidden)
 
 
 def _replace(folder: Path, new: Path) -> None:
-    if folder.exists() and _exchanged(new, folder):
-        shutil.rmtree(new)
-    else:
+    if not (folder.exists() and _exchanged(new, folder)):
         if folder.exists():
-            _remove(folder)
+            folder.rename(_hidden(folder, "old"))
         new.rename(folder)
     sync_folder(folder.parent)
+
+
+def _hidden(folder: Path, role: str) -> Path:
+    return folder.with_name(f".{OURS}{role}-{folder.name}")
+
+
+def _clear_beside(folder: Path) -> None:
+    """Delete the runs in the hidden places. Anything else there is the user's, and goes back to `folder`."""
+    for hidden in (_hidden(folder, "new"), _hidden(folder, "old")):
+        for path in list(hidden.glob("*")):
+            if path.name in (*RUN_FILES, LOCK) or path.match(TEMPORARY):
+                path.unlink()
+            elif not (folder / path.name).exists():
+                folder.mkdir(exist_ok=True)
+                path.rename(folder / path.name)
+        with suppress(OSError):
+            hidden.rmdir()
 
 
 def _exchanged(one: Path, other: Path) -> bool:

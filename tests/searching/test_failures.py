@@ -70,7 +70,7 @@ def test_a_part_that_keeps_raising_is_recorded_and_in_the_end_stops_the_search(d
     assert sum("ZeroDivisionError" in str(error) for _, error in states(tmp_path / "study")) == 3
 
 
-@pytest.mark.parametrize("place", ["weights", ".best"])
+@pytest.mark.parametrize("place", ["weights", ".ktgraph-new-best"])
 def test_a_full_disk_is_named_and_leaves_the_study_whole(study, monkeypatch, place):
     write_bytes, before = Path.write_bytes, samples.weights(study / "best")
 
@@ -144,7 +144,7 @@ def test_a_disk_without_an_exchange_gets_its_winner_back_after_a_kill(study, mon
 
 
 def test_what_a_killed_process_was_writing_is_cleared_away(study, tmp_path, monkeypatch):
-    (leftover := study / "weights" / ".0123abcd.x.safetensors").write_bytes(b"half")
+    (leftover := study / "weights" / ".ktgraph-0123abcd.safetensors").write_bytes(b"half")
     answer("search", out=study)
     assert not leftover.exists()
 

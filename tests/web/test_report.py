@@ -37,7 +37,7 @@ def test_plots_are_svg_files_with_editable_text(tmp_path):
 
 def test_a_bad_destination_is_named(tmp_path):
     study = made_up_study(tmp_path, 0)
-    with pytest.raises(InputError, match=r"must end in \.html"):
+    with pytest.raises(InputError, match=r"ends in \.html"):
         report(study, tmp_path / "records.sqlite")
     with pytest.raises(InputError, match="cannot write"):
         report(study, tmp_path / "study.json/report.html")

@@ -1,6 +1,7 @@
 """Tensors on disk: safetensors, written atomically."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from torch import Tensor
 from ktgraph.errors import InputError
 from ktgraph.storage import write_bytes
 
+CHECKSUM = "crc32"
+
 
 def copied(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {
@@ -21,10 +24,9 @@ def copied(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def save_tensors(path: Path, state: Mapping[str, Tensor], **notes: float) -> None:
-    content = safetensors.torch.save(
-        copied(state), {name: str(value) for name, value in notes.items()} or None
-    )
-    write_bytes(path, content)
+    tensors = copied(state)
+    notes[CHECKSUM] = _checksum(tensors)
+    write_bytes(path, safetensors.torch.save(tensors, {name: str(value) for name, value in notes.items()}))
 
 
 def load_tensors(path: Path) -> dict[str, Tensor]:
@@ -49,8 +51,19 @@ def _load(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         tensors = safetensors.torch.load(content)
     except (safetensors.SafetensorError, FileNotFoundError) as error:
         raise InputError(f"{path} is missing or damaged: {error}") from None
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    return tensors, header.get("__metadata__", {})
+    notes = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__", {})
+    if CHECKSUM in notes and notes[CHECKSUM] != str(_checksum(tensors)):
+        raise InputError(f"{path} is damaged: its tensors are not the ones that were saved.")
+    return tensors, notes
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    total = 0
+    for name in sorted(tensors):
+        total = zlib.crc32(
+            tensors[name].flatten().view(torch.uint8).numpy().data, zlib.crc32(name.encode(), total)
+        )
+    return total
 
 
 def load_notes(path: Path) -> dict[str, float]:

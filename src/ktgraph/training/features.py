@@ -1,7 +1,7 @@
 """A frozen backbone's features for a few views of each image, computed once and cached by the image's content."""
 
+import io
 import time
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from ktgraph.console import progress
 from ktgraph.data import Splits
 from ktgraph.models import find_model
 from ktgraph.settings import Settings
-from ktgraph.storage import cache_folder, digest, replacing
+from ktgraph.storage import cache_entry, content_digest, digest, file_digest, write_bytes
 from ktgraph.training.augment import COLUMNS, augment
 from ktgraph.training.draws import seed_of, uniform
 from ktgraph.training.hardware import autocast, to_device
@@ -37,9 +37,8 @@ class FeatureCache:
         self._device = torch.device(settings.device)
         self._backbone = placed(backbone, self._device)
         self._precision = settings.backbone_precision
-        self._root = cache_folder("features") / digest(
-            backbone.spec.key, splits.images.shape[1:], self._precision
-        )
+        pixels = splits.images.shape[1:], vars(settings.preparation)
+        self._root = cache_entry("features", digest(backbone.spec.key, pixels, self._precision))
         self._names = [name for names in view_names(settings.draws) for name in names]
         width = self._extract(splits.labelled[:1], PLAIN).shape[1]
         self._table = np.zeros((len(self._names), len(splits.images), width), np.float16)
@@ -93,8 +92,13 @@ class FeatureCache:
             return self._backbone(as_input(images)).half().cpu().numpy()
 
     def _read(self, name: str, rows: Rows) -> Rows:
-        """Copy in what is cached, and return the rows that are not."""
+        """Copy in what is cached, and return the rows that are not. A file's name is its checksum."""
         for path in sorted(self._folder(name).glob("[!.]*.npy")):
+            if not len(rows):
+                break
+            if file_digest(path) != path.stem:
+                path.unlink(missing_ok=True)
+                continue
             shard = np.load(path, mmap_mode="r")
             known = np.array(shard["digest"])
             order = known.argsort()
@@ -111,8 +115,9 @@ class FeatureCache:
                 len(rows), [("digest", np.uint64), ("features", np.float16, self._table.shape[2:])]
             )
             shard["digest"], shard["features"] = self._splits.digests[rows], self._view(name)[rows]
-            with replacing(self._folder(name) / f"{uuid.uuid4().hex}.npy") as temporary:
-                np.save(temporary, shard)
+            # Through memory, as NumPy's own writing reports a full disk without its cause.
+            np.save(content := io.BytesIO(), shard)
+            write_bytes(self._folder(name) / f"{content_digest(content)}.npy", content.getvalue())
 
 
 class Standardise(torch.nn.Module):

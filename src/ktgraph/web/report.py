@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ktgraph.errors import InputError
 from ktgraph.narrowing import StudyLike
-from ktgraph.storage import write_text
+from ktgraph.outputs import marked, output_path, write_output
 from ktgraph.web import charts
 from ktgraph.web.drawing import draw
 from ktgraph.web.views import Views
@@ -14,10 +13,8 @@ from ktgraph.web.views import Views
 
 def report(study: StudyLike, out: str | Path) -> Path:
     """Write one page that needs no script, no network and no other file."""
-    path = Path(out)
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--out: {str(out)!r} must end in .html.")
-    return _write("--out", path, str(Views(study, live=False).render("page")))
+    path = output_path("--out", out, ".html", ".htm")
+    return write_output("--out", path, marked(str(Views(study, live=False).render("page"))))
 
 
 def save_plots(study: StudyLike, folder: str | Path) -> list[Path]:
@@ -33,14 +30,9 @@ def save_plots(study: StudyLike, folder: str | Path) -> list[Path]:
             plots["winner-learning"] = charts.learning_chart(history)
             plots["winner-gates"] = charts.gates_chart(history)
     # Only the last part of a name is used, so that a study from elsewhere cannot choose the folder.
-    return [
-        _write("--plots", Path(folder, Path(f"{name}.svg").name), svg) for name, svg in plots.items() if svg
-    ]
-
-
-def _write(option: str, path: Path, content: str) -> Path:
-    try:
-        write_text(path, content)
-    except OSError as error:
-        raise InputError(f"{option}: cannot write {path}: {error.strerror}.") from None
-    return path
+    files = {
+        output_path("--plots", Path(folder, Path(f"{name}.svg").name), ".svg"): svg
+        for name, svg in plots.items()
+        if svg
+    }
+    return [write_output("--plots", path, marked(svg)) for path, svg in files.items()]

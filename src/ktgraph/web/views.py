@@ -39,7 +39,8 @@ class Views:
 
     def render(self, template: str, **context: Any) -> Markup:
         shared = {"views": self, "live": self.live, "study": self.study, "analysis": self.analysis}
-        return Markup(_environment().get_template(f"{template}.html").render(shared | context))
+        page = _environment().get_template(f"{template}.html").render(shared | context)
+        return Markup(page.encode(errors="replace").decode())  # a path may hold bytes that are not text
 
     def overview(self) -> Markup:
         with self.study.records() as records:
