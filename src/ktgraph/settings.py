@@ -6,24 +6,28 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from ktgraph import plugins
 from ktgraph.augmentations import AUGMENTATIONS
 from ktgraph.errors import InputError, in_range, one_of
 from ktgraph.graph import PAIR, RUN_PREFIX, located
 from ktgraph.methods import EMA
-from ktgraph.models import Model, find_model
+from ktgraph.models import TIMM_PREFIX, Model, find_model
+from ktgraph.preparation import Preparation
+from ktgraph.reading import READING_OPTIONS, ReadingOptions, checked_reading
 
 METRICS = ("balanced-accuracy", "accuracy")
 NO_BACKBONE = "none"
-DATA_OPTIONS = ("unlabelled", "labels", "val", "split_seed", "group_by")
+DATA_OPTIONS = ("unlabelled", "labels", "val", "split_seed", "group_by", "copies", *READING_OPTIONS)
 MAY_CHANGE = ("device", "checkpoint_every", "keep_splits")
+TIMM_SPELLINGS = re.compile(r"^(?:(?:hf[-_]hub:|hf:|timm:|(?:https://)?huggingface\.co/)?timm/|timm:)")
 ModelLike = str | Callable[..., Any]
 
 
-class Options(TypedDict, total=False):
+class Options(ReadingOptions, total=False):
     """The keyword arguments of `train` and `search`. Each is the command-line option of the same name."""
 
     unlabelled: Any
@@ -31,10 +35,12 @@ class Options(TypedDict, total=False):
     val: int | None
     split_seed: int | None
     group_by: str | None
+    copies: str | None
     keep_splits: str | Path | None
     metric: str | None
     image_size: int | None
     flip: bool | None
+    augment: str | Sequence[str] | None
     no_augment: str | Sequence[str] | None
     model: ModelLike | None
     aux_models: str | Sequence[ModelLike] | None
@@ -63,6 +69,7 @@ class Settings:
     backbone: str
     image_size: int  # the side that the backbone sees or, without one, the longer decoded side
     decoded_size: tuple[int, int]
+    preparation: Preparation
     flip: bool
     no_augment: tuple[str, ...]
     augmentations: tuple[str, ...]
@@ -101,6 +108,7 @@ class Settings:
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> Settings:
         values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in content.items()}
+        values["preparation"] = Preparation.from_dict(content["preparation"])
         return cls(**values)
 
 
@@ -124,6 +132,7 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
     for name in given:
         one_of("option", name, Options.__annotations__)
+    given |= checked_reading({name: given[name] for name in READING_OPTIONS if name in given})
     files = given.pop("plugin", ())
     plugins.load_plugins([files] if isinstance(files, str | Path) else files)
     for name in WHOLE_RANGES.keys() & given.keys():
@@ -141,15 +150,18 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
         "model": lambda model: model_name("--model", model),
         "aux_models": aux_model_names,
         "keep_splits": lambda folder: str(Path(folder).resolve()),
-        "no_augment": lambda names: tuple(
-            sorted(one_of("--no-augment", n, AUGMENTATIONS) for n in _listed(names))
-        ),
+        "augment": partial(_augmentation_names, "--augment"),
+        "no_augment": partial(_augmentation_names, "--no-augment"),
         "checkpoint_every": lambda value: seconds("--checkpoint-every", value),
         "backbone": lambda name: (
-            str(Path(name).resolve()) if Path(name).is_dir() else str(name).removeprefix("timm:")
+            str(Path(name).resolve()) if Path(name).is_dir() else TIMM_SPELLINGS.sub("", str(name))
         ),
     }
     return {name: converters[name](value) if name in converters else value for name, value in given.items()}
+
+
+def _augmentation_names(place: str, names: str | Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(one_of(place, name, AUGMENTATIONS) for name in _listed(names)))
 
 
 def _require_distinct_names(models: Iterable[Any]) -> None:
@@ -173,6 +185,7 @@ def model_name(place: str, model: ModelLike) -> str:
         if not plugins.is_plugin("model", name) or find_model(name).origin is not model:
             plugins.register_model(model)
         return name
+    model = TIMM_SPELLINGS.sub(TIMM_PREFIX, model) if isinstance(model, str) else model
     find_model(model, place)
     return model
 

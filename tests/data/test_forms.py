@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from commands import answer, refusal, run
 from PIL import Image
 
 from ktgraph.data import UNLABELLED, load_data
@@ -216,3 +217,43 @@ def test_any_form_joins_as_unlabelled(photos, noise):
 def test_faulty_sources(source, message):
     with pytest.raises(InputError, match=message):
         load_data(source)
+
+
+@pytest.mark.parametrize(
+    ("splits", "counts"),
+    [
+        (("train", "extra", "test"), [24, 0, 12]),
+        (("train", "dev"), [12, 12, 0]),
+        (("train", "eval"), [12, 12, 0]),
+        (("train", "dev", "eval"), [12, 12, 12]),
+    ],
+)
+def test_parquet_splits_by_other_names(tmp_path, noise, splits, counts):
+    for split in splits:
+        write_parquet(tmp_path / f"{split}-00000-of-00001.parquet", noise(12, 6, 6), LABELS)
+    summary = load_data(tmp_path).split(validate=False).summary()
+    assert [summary[part] for part in ("labelled", "val", "test")] == counts
+
+
+def test_parquet_with_lists_of_labels(tmp_path, noise):
+    write_parquet(path := tmp_path / "train.parquet", noise(12, 6, 6), LABELS)
+    images = pq.read_table(path)["img"]
+    pq.write_table(pa.table({"img": images, "labels": LABELS[:, None].tolist()}), path)
+    assert len(answer("data", path)["classes"]) == 3
+    pq.write_table(pa.table({"img": images, "labels": [[0, 1]] * 12, "kind": LABELS}), path)
+    assert "list of labels for each image" in refusal("data", path)
+    assert len(answer("data", path, label_column="kind")["classes"]) == 3
+
+
+@pytest.mark.parametrize("revision", ["main", "refs/convert/parquet"])
+def test_a_cached_set_is_read_offline_and_a_partial_one_says_so(tmp_path, noise, monkeypatch, revision):
+    repository, commit = tmp_path / "datasets--owner--name", "a" * 40
+    write_parquet(
+        repository / f"snapshots/{commit}/default/partial-train/0000.parquet", noise(12, 6, 6), LABELS
+    )
+    (repository / "refs" / revision).parent.mkdir(parents=True)
+    (repository / "refs" / revision).write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    result = run("data", "hf:owner/name")
+    assert result.status == 0, result.err
+    assert "only the first part" in result.err

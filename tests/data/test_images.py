@@ -9,8 +9,10 @@ import pytest
 from PIL import Image, ImageOps
 
 from ktgraph.data import decode_files, find_images, fit_image, load_data
-from ktgraph.data.images import decode, shape_of
+from ktgraph.data.images import decode as decoded
+from ktgraph.data.images import header_of
 from ktgraph.errors import InputError
+from ktgraph.preparation import Preparation
 
 COLOURS = np.array([[(200, 40, 40), (40, 200, 40)], [(40, 40, 200), (220, 220, 220)]], np.uint8)
 QUARTERS = COLOURS.repeat(16, axis=0).repeat(24, axis=1)
@@ -22,8 +24,17 @@ def saved(image, format, **options):
     return file.getvalue()
 
 
+def decode(*arguments):
+    result = decoded(*arguments)
+    return result if isinstance(result, str) else result.pixels
+
+
+def shape_of(original):
+    return header_of(original)[:3]
+
+
 def corners(original):
-    return decode(original, (8, 8), 3)[1::5, 1::5].astype(int)
+    return decode(original, (8, 8), 3, Preparation("stretch"))[1::5, 1::5].astype(int)
 
 
 def exif(orientation):
@@ -94,16 +105,25 @@ def test_resizing_keeps_the_whole_frame_and_is_antialiased():
     stripes = np.zeros((16, 160), np.uint8)
     stripes[:, ::2] = 255
     stripes[:, :20] = 0
-    fitted = fit_image(stripes, (4, 16), 1)
+    fitted = fit_image(stripes, (4, 16), 1, Preparation("stretch"))
     assert fitted.shape == (4, 16, 1)
     assert (fitted[:, 0] == 0).all()
     np.testing.assert_allclose(fitted[:, 4:-1], 128, atol=2)
 
 
-def test_a_large_jpeg_matches_its_full_decoding(noise):
+@pytest.mark.parametrize(
+    ("shape", "inner"), [((20, 40), np.s_[2:6]), ((40, 20), np.s_[:, 2:6]), ((1, 900), np.s_[3:4])]
+)
+def test_another_shape_keeps_its_proportions_between_grey_bars(shape, inner):
+    expected = np.full((8, 8, 1), 128)
+    expected[inner] = 7
+    np.testing.assert_array_equal(fit_image(np.full(shape, 7, np.uint8), (8, 8), 1), expected)
+
+
+def test_a_large_jpeg_gives_the_pixels_of_its_full_decoding(noise):
     content = saved(Image.fromarray(noise(30, 40, 3)).resize((1600, 1200)), "JPEG")
-    full = fit_image(Image.open(io.BytesIO(content)), (32, 32), 3)
-    assert np.abs(decode(content, (32, 32), 3).astype(int) - full).mean() < 1
+    full = fit_image(np.asarray(Image.open(io.BytesIO(content))), (32, 32), 3)
+    np.testing.assert_array_equal(decode(content, (32, 32), 3), full)
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

@@ -54,7 +54,7 @@ def test_spreadsheet_forms_read_alike(table, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("path,", "file,"), "columns path and label.*file,label"),
+        (CLEAN.replace("path,", "file,").replace("img/", "gone/"), "'file', 'label'.*--path-column"),
         (CLEAN.replace("test", "tset"), "line 6, split: 'tset'.*Did you mean 'test'"),
         (CLEAN.replace("img/1.png", ""), "line 3 has no path"),
         (CLEAN.replace("p3", "p3,x"), "line 6 has more cells"),
@@ -69,16 +69,7 @@ def test_faults_are_named(table, text, message):
         load_data(table(text))
 
 
-def test_another_encoding_is_refused_with_the_fix(table):
-    with pytest.raises(InputError, match="CSV UTF-8"):
-        load_data(table(CLEAN, "cp1252"))
-
-
 def test_a_missing_file_is_skipped(table):
     (skipped,) = load_data(table(CLEAN + "img/9.png,01\n")).split().skipped
     assert skipped.path.endswith("9.png")
     assert "No such file" in skipped.reason
-
-
-def test_classes_that_differ_only_in_case_are_pointed_out(table):
-    assert "'NA' and 'na'" in load_data(table(CLEAN.replace("no way", "na"))).split().notes[0]

@@ -51,8 +51,10 @@ def ktgraph(version: Annotated[bool, typer.Option("--version", help="Print the v
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for stream in (sys.stdout, sys.stderr):  # a terminal that lacks an arrow still gets the result
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for stream in (sys.stdout, sys.stderr):
+        # Files and pipes get UTF-8 whatever the locale. A terminal that lacks an arrow still gets the result.
+        encoding = None if stream.isatty() else "utf-8"
+        stream.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="ktgraph")
     except InputError as error:

@@ -67,8 +67,8 @@ def show(
 ) -> None:
     """Print a graph as a graph file, or list the known methods."""
     from ktgraph.graph_file import parse, to_yaml
+    from ktgraph.outputs import marked, output_path, write_output
     from ktgraph.plugins import load_plugins
-    from ktgraph.storage import write_text
 
     load_plugins(options.pop("plugin", ()))
     if method is None:
@@ -81,9 +81,8 @@ def show(
     shown = ktgraph.show(method, **options)
     graph = parse(shown["graph"])
     if out:
-        if out.suffix.lower() != ".svg":
-            raise InputError(f"--out: {out} must be a file whose name ends in .svg.")
-        write_text(out, ktgraph.draw(graph, one_of("--by", by, ("gate", "loss", "both"))))
+        drawing = ktgraph.draw(graph, one_of("--by", by, ("gate", "loss", "both")))
+        write_output("--out", output_path("--out", out, ".svg"), marked(drawing))
     if as_json:
         print_json(shown)
     else:

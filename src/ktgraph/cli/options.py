@@ -31,18 +31,39 @@ def _option(kind: Any, help: str, metavar: str | None = None, *names: str) -> An
     ]
 
 
+EXCLUDE = {"exclude": _option(list[str], "Leave out the files and folders that match. Repeatable.", "GLOB")}
+READING = {
+    **EXCLUDE,
+    "class_depth": _option(
+        str, "The level of folders that names the classes; `1,2` joins two. Default: 1.", "N"
+    ),
+    "path_column": _option(str, "A table's column of images, by name or, with no header, by number.", "NAME"),
+    "label_column": _option(str, "A table's column of labels.", "NAME"),
+    "split_column": _option(str, "A table's column of splits.", "NAME|none"),
+    "group_column": _option(str, "A table's column of groups.", "NAME|none"),
+    "encoding": _option(str, "A table's encoding. Default: UTF-8, UTF-16 or cp1252.", "NAME"),
+    "literal": _option(
+        bool, "Take names as they are written: merge no classes, guess no splits or masks.", None, "--literal"
+    ),
+    "group_by": _option(str, "Keep related images on one side of every split.", "folder|REGEX"),
+    "copies": _option(str, "What makes two images copies. Default: pixels.", "pixels|bytes"),
+}
 DATA = {
     "unlabelled": _option(str, "More images for the pool; `none` says that every folder is a class.", "PATH"),
     "labels": _option(int, "Keep this many labels, stratified, and hide the rest.", "N"),
     "val": _option(int, "The number of validation images.", "N"),
     "split_seed": _option(int, "The seed of the splits and of the labelled subset.", "N"),
-    "group_by": _option(str, "Keep related images on one side of every split.", "folder|REGEX"),
+    **READING,
 }
 VIEWS = {
     "image_size": _option(int, "The side, in pixels, that the model or its backbone sees.", "N"),
     "flip": _option(
-        bool, "Flip images left to right. Default: only colour images.", None, "--flip/--no-flip"
+        bool,
+        "Flip images left to right. Default: colour images, if it keeps their classes.",
+        None,
+        "--flip/--no-flip",
     ),
+    "augment": _option(str, "Augmentations to use even if they seem to confuse the classes.", "A,B"),
     "no_augment": _option(str, "Augmentations to turn off, such as colour,solarize.", "A,B"),
     "backbone": _option(str, "A frozen timm model or weights folder. Default: one for photos.", "NAME|none"),
 }
@@ -118,7 +139,7 @@ def taking(*groups: dict[str, Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def call(**arguments: Any) -> None:
-            command(**{name: v for name, v in arguments.items() if not (name in shared and v is None)})
+            command(**{name: v for name, v in arguments.items() if not (name in shared and v in (None, []))})
 
         parameters = inspect.signature(command, eval_str=True).parameters.values()
         own = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters if each.kind != each.VAR_KEYWORD]

@@ -8,14 +8,14 @@ import typer
 
 import ktgraph
 from ktgraph.cli.common import Json, percent, print_csv, print_json, print_json_list, print_lines
-from ktgraph.cli.options import DATA, DEVICE, PLUGIN, taking
+from ktgraph.cli.options import DEVICE, EXCLUDE, PLUGIN, READING, taking
 from ktgraph.cli.results import print_classes, span
 
 Finished = Annotated[Path, typer.Argument(metavar="RUN|STUDY", help="A finished run or study.")]
 NEXT_BY_DEFAULT = 20
 
 
-@taking(DEVICE, PLUGIN)
+@taking(EXCLUDE, DEVICE, PLUGIN)
 def predict(
     run: Finished,
     paths: Annotated[
@@ -55,7 +55,7 @@ def predict(
             print(f"{percent(each['confidence']):>6}  {each['label']}  {each['path']}{chance}")
 
 
-@taking({"group_by": DATA["group_by"]}, DEVICE, PLUGIN)
+@taking(READING, DEVICE, PLUGIN)
 def evaluate(
     run: Finished,
     data: Annotated[

@@ -5,8 +5,9 @@ names each row by content, so a new pack copies what earlier ones hold and only 
 """
 
 import json
+import os
 import shutil
-import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,24 +18,39 @@ import numpy as np
 import PIL
 from numpy.typing import NDArray
 
+from ktgraph.data.copies import WIDTH, Signatures
 from ktgraph.data.hashing import Hashes, hash_bytes, look_up
 from ktgraph.data.images import FILE_ERROR, Shape
+from ktgraph.data.parallel import Batch
 from ktgraph.data.pixels import Pixels
 from ktgraph.data.splits import Indices
 from ktgraph.errors import InputError
-from ktgraph.storage import cache_folder, digest, replacing
+from ktgraph.preparation import Preparation
+from ktgraph.storage import cache_entry, digest, replacing
 
-DECODING = 2, PIL.__version__  # raise the number whenever the same file would give other pixels
+DECODING = 3, PIL.__version__  # raise the number whenever the same file would give other pixels
 PACKS_KEPT = 3  # for one data set at one size
+ROWS_CHECKED = 64
 
-Results = Iterable[tuple[int, Pixels | str]]  # a place in the request, and its pixels or why it has none
+Results = Iterable[tuple[Indices, Batch]]  # places in the request, and what became of them
 
 
 @dataclass(frozen=True, eq=False)
 class Pack:
     images: Pixels  # the readable ones, in the order asked for
+    signatures: Signatures
     digests: Hashes
     failures: dict[int, str]  # by place in the request
+
+
+def stamp(path: str) -> int:
+    """A number that changes whenever the file does. The status time catches copies that keep their date."""
+    name = zlib.crc32(path.encode(errors="surrogatepass"))
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError):
+        return name
+    return hash((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))  # the same in every process
 
 
 def load_arrays(name: str) -> dict[str, NDArray[Any]] | None:
@@ -46,10 +62,14 @@ def save_arrays(name: str, **arrays: NDArray[Any]) -> None:
 
 
 def cached_pack(
-    origin: str | None, digests: Hashes, shape: Shape, decode: Callable[[Indices], Results]
+    origin: str | None,
+    digests: Hashes,
+    shape: Shape,
+    preparation: Preparation,
+    decode: Callable[[Indices], Results],
 ) -> Pack:
     """The images with these digests. `decode` is given the places of those that the cache lacks."""
-    folder = cache_folder("images") / digest(origin, shape, DECODING)
+    folder = cache_entry("images", digest(origin, shape, vars(preparation), DECODING))
     index = folder / f"{hash_bytes(digests.tobytes()).hex()}.npz"
     if pack := _open_pack(index, shape):
         return pack
@@ -64,23 +84,27 @@ def cached_pack(
         _require_space(folder, len(digests), shape)
         index.unlink(missing_ok=True)  # its pixels are gone or damaged
         results = _reused_or_decoded(folder, digests, shape, decode)
-        failures = _write_pixels(index, len(digests), shape, results)
+        signatures, failures = _write_pixels(index, len(digests), shape, results)
         readable = np.delete(digests, list(failures))
+        images = _map_pixels(index, len(readable), shape)
         # A file that could not be opened may open next time, so such a pack is not put on record.
         if not any(reason.startswith(FILE_ERROR) for reason in failures.values()):
-            _save(index, {"digests": readable, "failures": np.array(json.dumps(list(failures.items())))})
-        return Pack(_map_pixels(index, len(readable), shape), readable, failures)
+            texts = {"failures": json.dumps(list(failures.items())), "seal": _seal(index, images)}
+            _save(index, {"digests": readable, "signatures": signatures, **texts})
+        return Pack(images, signatures, readable, failures)
 
 
 def _arrays_file(name: str) -> Path:
-    return cache_folder("images") / f"{digest(name)}.npz"
+    return cache_entry("images", f"{digest(name)}.npz")
 
 
 def _load(path: Path) -> dict[str, NDArray[Any]] | None:
     try:
         with path.open("rb") as file:
             return dict(np.load(file, allow_pickle=False))
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+    except MemoryError:
+        raise
+    except Exception:  # a damaged archive raises many kinds
         return None
 
 
@@ -96,9 +120,17 @@ def _open_pack(index: Path, shape: Shape) -> Pack | None:
         return None
     try:
         images = _map_pixels(index, len(arrays["digests"]), shape)
-    except (OSError, ValueError):  # deleted or cut short
+        failures = dict(json.loads(arrays["failures"].item()))
+        is_whole = arrays["seal"] == _seal(index, images)
+        return Pack(images, arrays["signatures"], arrays["digests"], failures) if is_whole else None
+    except (OSError, ValueError, KeyError):  # deleted or cut short
         return None
-    return Pack(images, arrays["digests"], dict(json.loads(arrays["failures"].item())))
+
+
+def _seal(index: Path, images: Pixels) -> str:
+    """Any write to the file changes its stamp, and some rows are read for a disk's own faults. A pack may be huge."""
+    rows = np.linspace(0, len(images) - 1, min(len(images), ROWS_CHECKED)).astype(int)
+    return f"{stamp(str(index.with_suffix('.pixels').resolve()))} {zlib.crc32(images[rows].tobytes())}"
 
 
 def _map_pixels(index: Path, count: int, shape: Shape) -> Pixels:
@@ -109,30 +141,37 @@ def _map_pixels(index: Path, count: int, shape: Shape) -> Pixels:
 
 def _reused_or_decoded(
     folder: Path, digests: Hashes, shape: Shape, decode: Callable[[Indices], Results]
-) -> Iterator[tuple[int, Pixels | str]]:
+) -> Iterator[tuple[Indices, Batch]]:
     missing = np.arange(len(digests))
     for index in _indexes(folder):
         if pack := _open_pack(index, shape):
             rows = look_up(digests[missing], pack.digests)
-            images = np.asarray(pack.images)
-            for place, row in zip(missing[rows >= 0].tolist(), rows[rows >= 0].tolist(), strict=True):
-                yield place, images[row]
+            found = np.flatnonzero(rows >= 0)
+            for some in np.array_split(found, 1 + len(found) * pack.images[:1].size // 2**24):
+                yield (
+                    missing[some],
+                    Batch([None] * len(some), pack.images[rows[some]], pack.signatures[rows[some]]),
+                )
             missing = missing[rows < 0]
     if len(missing):
         yield from decode(missing)
 
 
-def _write_pixels(index: Path, count: int, shape: Shape, results: Results) -> dict[int, str]:
+def _write_pixels(
+    index: Path, count: int, shape: Shape, results: Results
+) -> tuple[Signatures, dict[int, str]]:
     row_bytes = shape[0] * shape[1] * shape[2]
+    signatures = np.empty((count, WIDTH), np.uint8)
     failures: dict[int, str] = {}
     # Plain writes rather than a map: they take no memory, and a full disk is an error instead of a crash.
     with replacing(index.with_suffix(".pixels")) as temporary, temporary.open("wb+") as file:
-        for place, result in results:
-            if isinstance(result, str):
-                failures[place] = result
-            else:
+        for places, batch in results:
+            failures |= {place: why for place, why in zip(places.tolist(), batch.reasons, strict=True) if why}
+            decoded = places[[reason is None for reason in batch.reasons]]
+            signatures[decoded] = batch.signatures
+            for place, image in zip(decoded.tolist(), batch.images, strict=True):
                 file.seek(place * row_bytes)
-                file.write(result.tobytes())
+                file.write(image.data)
         readable = np.delete(np.arange(count), list(failures))
         for row, place in enumerate(readable.tolist()):  # close the gaps
             if row != place:
@@ -141,7 +180,7 @@ def _write_pixels(index: Path, count: int, shape: Shape, results: Results) -> di
                 file.seek(row * row_bytes)
                 file.write(content)
         file.truncate(len(readable) * row_bytes)
-    return failures
+    return signatures[readable], failures
 
 
 def _indexes(folder: Path) -> list[Path]:

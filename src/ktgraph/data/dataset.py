@@ -1,31 +1,37 @@
 """A data set that has been listed and checked, and not yet decoded."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from ktgraph.console import say
 from ktgraph.data.groups import grouped
-from ktgraph.data.images import Shape
-from ktgraph.data.listing import TRAIN, Listing, join
-from ktgraph.data.pixels import Size
+from ktgraph.data.listing import Listing, join
+from ktgraph.data.names import TRAIN
 from ktgraph.data.readers import origin_of, read, read_unlabelled
-from ktgraph.data.readers.folders import check_for_unsorted
 from ktgraph.data.roles import Request, Roles
+from ktgraph.data.sources import FileSource
 from ktgraph.data.splits import UNLABELLED, Splits
 from ktgraph.data.splitting import make_splits
 from ktgraph.data.stratify import ALWAYS_TRAINS
+from ktgraph.data.survey import looks_grey, measure, survey
 from ktgraph.errors import InputError, at, in_range, one_of
+from ktgraph.preparation import Preparation, Size
+from ktgraph.reading import Reading, ReadingOptions, checked_reading
+from ktgraph.settings import DATA_OPTIONS
 
 MAX_CLASSES = 25_000
 MAX_SIDE = 2048
 DEFAULT_SIDE = 64
-HEADERS_SAMPLED = 128
 NO_UNLABELLED = "none"  # for --unlabelled: every folder is a class, however large
+NO_COLOUR = (
+    "The images have no colour, so they are read as grey and flip is off. To read colour, add --literal."
+)
+COPIES = ("pixels", "bytes")
+SPLITTING_OPTIONS = ("labels", "val", "split_seed", "copies")
 
 
 def load_data(
@@ -36,29 +42,42 @@ def load_data(
     val: int | None = None,
     split_seed: int = 0,
     group_by: str | None = None,
+    copies: str = COPIES[0],
+    **options: Unpack[ReadingOptions],
 ) -> "Dataset":
     """List a data set, and refuse whatever is already known to be wrong with it.
 
     `source` is "digits", "hf:OWNER/NAME", a path, an (images, labels) pair, a dict of pairs by split, or
     a torch Dataset. All the images of `unlabelled` join the pool. `labels` keeps that many labels and
     hides the rest, `val` is the number of validation images, and `group_by` is "folder" or a pattern.
+    The other `options` say how folders and tables are read.
     """
-    origin = origin_of(source)
+    origin, given = origin_of(source), checked_reading(options)
     adds_images = unlabelled is not None and not (isinstance(unlabelled, str) and unlabelled == NO_UNLABELLED)
     if adds_images:
         unlabelled = origin_of(unlabelled) or unlabelled
+    apart = unlabelled if adds_images and isinstance(unlabelled, str) else None
+    reading = Reading(**given, apart=apart, doubts_large_classes=unlabelled is None)
     with at("--data"):
-        listing = read(source, apart=unlabelled if isinstance(unlabelled, str) else None)
+        listing = read(source, reading)
         _check_classes(listing, origin)
-        if unlabelled is None and origin is not None and os.path.isdir(origin):  # noqa: PTH112
-            listing = check_for_unsorted(listing, origin)
     if adds_images:
         with at("--unlabelled"):
-            listing = join([listing, read_unlabelled(unlabelled)])
+            listing = join([listing, read_unlabelled(unlabelled, reading)])
     if group_by is not None:
         listing = grouped(listing, group_by)
-    options = {"labels": labels, "val": val, "split_seed": split_seed, "group_by": group_by}
-    return Dataset(origin or source, listing, {"unlabelled": unlabelled, **options})
+    arguments = {
+        "labels": labels,
+        "val": val,
+        "split_seed": split_seed,
+        "group_by": group_by,
+        "copies": copies,
+    }
+    return Dataset(
+        origin or source,
+        listing,
+        dict.fromkeys(DATA_OPTIONS) | given | arguments | {"unlabelled": unlabelled},
+    )
 
 
 class Dataset:
@@ -68,17 +87,26 @@ class Dataset:
         for name, low in (("labels", 1), ("val", 1), ("split_seed", 0)):
             if arguments[name] is not None or name == "split_seed":
                 in_range(f"--{name.replace('_', '-')}", arguments[name], low, whole=True)
+        by_pixels = one_of("--copies", arguments["copies"], COPIES) == "pixels"
         self._source, self.listing, self._arguments = source, listing, arguments
-        self._request = Request(arguments["labels"], arguments["val"], arguments["split_seed"])
+        self._request = Request(
+            arguments["labels"], arguments["val"], arguments["split_seed"], by_pixels=by_pixels
+        )
         self._said: set[str] = set()
 
         pool_in_memory = not isinstance(arguments["unlabelled"], str | None)
         self.origin: str | None = source if isinstance(source, str) and not pool_in_memory else None
         self.options = arguments | ({"unlabelled": None} if pool_in_memory else {})
         self.classes = listing.classes
-        height, width, self.channels = _typical_shape(listing)
-        self.native_size: Size = height, width
-        roles = self._expected_roles(self._request)
+        self.is_files = isinstance(listing.sources[0], FileSource)
+        try:
+            self._survey = survey(listing)
+            roles = self._expected_roles(self._request)
+        except InputError as error:  # how it was read may be the cause
+            raise InputError(" ".join([str(error), *listing.notes])) from None
+        self.native_size, self.channels = self._survey.size, self._survey.channels
+        if self.channels == 3 and self.is_files and not arguments["literal"] and looks_grey(listing):
+            self.channels, self.listing = 1, listing.noting(NO_COLOUR)
         self.counts = self._expected_counts(roles)
         self.validates_on_labels = roles.val_took_labels
 
@@ -90,21 +118,34 @@ class Dataset:
     def default_size(self) -> Size:
         return self.native_size if max(self.native_size) <= DEFAULT_SIDE else (DEFAULT_SIDE, DEFAULT_SIDE)
 
+    @cached_property
+    def preparation(self) -> Preparation:
+        """What suits these images."""
+        return measure(self.listing, self._survey)
+
     def with_options(self, **changes: Any) -> "Dataset":
         """The same data with other keyword arguments of `load_data`."""
         for name in changes:
             one_of("data option", name, self._arguments)
         arguments = self._arguments | changes
-        if changes.keys() & {"unlabelled", "group_by"}:
+        if changes.keys() - SPLITTING_OPTIONS:
             return load_data(self._source, **arguments)
         changed = Dataset(self._source, self.listing, arguments)
         changed._said = self._said
         return changed
 
+    def tell(self, *notes: str) -> None:
+        """Say each note once."""
+        for note in notes:
+            if note not in self._said:
+                self._said.add(note)
+                say(note)
+
     def split(
         self,
         image_size: Size | None = None,
         *,
+        preparation: Preparation | None = None,
         max_unlabelled: int | None = None,
         cross_validate: bool = False,
         validate: bool = True,
@@ -125,11 +166,10 @@ class Dataset:
             self._request, cross_validate=cross_validate, validate=validate, previous=previous or {}
         )
         shape = height, width, self.channels
-        splits = make_splits(self.listing, request, shape, max_unlabelled, self.origin)
-        for note in splits.notes:
-            if note not in self._said:
-                self._said.add(note)
-                say(note)
+        preparation = preparation or self.preparation
+        self.tell(*self.listing.notes, *preparation.describe())
+        splits = make_splits(self.listing, request, shape, preparation, max_unlabelled, self.origin)
+        self.tell(*splits.notes)
         return splits
 
     def summary(self) -> dict[str, Any]:
@@ -171,23 +211,5 @@ def _check_classes(listing: Listing, origin: str | None) -> None:
         raise InputError(
             f"{place} has {found}. Training needs labelled images of at least two classes: "
             "a folder for each class, or a CSV file with the columns path and label."
+            + "".join(f" {note}" for note in listing.notes)
         )
-
-
-def _typical_shape(listing: Listing) -> Shape:
-    """The median size in a sample of the labelled images, in colour if any of them is."""
-    labels = listing.class_numbers
-    rows = np.flatnonzero(labels != UNLABELLED)
-    spread = rows[:: -(-len(rows) // HEADERS_SAMPLED)]
-    one_a_class = rows[np.unique(labels[rows], return_index=True)[1][:HEADERS_SAMPLED]]
-    sample = np.union1d(spread, one_a_class)
-    results = [
-        result for source, own_rows, _ in listing.by_source(sample) for result in source.shapes(own_rows)
-    ]
-    shapes = np.array([result for result in results if not isinstance(result, str)])
-    if not len(shapes):
-        raise InputError(
-            f"--data: the images are unreadable, like {listing.path(int(sample[0]))} ({results[0]})."
-        )
-    height, width = np.sort(shapes[:, :2], axis=0)[len(shapes) // 2].tolist()
-    return height, width, int(shapes[:, 2].max())

@@ -1,23 +1,30 @@
 """The digests and pixels of rows of a listing, whichever sources hold them."""
 
+import zlib
 from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
 
 from ktgraph.console import progress
-from ktgraph.data.cache import cached_pack
-from ktgraph.data.hashing import Hashes, look_up
+from ktgraph.data.cache import DECODING, cached_pack, load_arrays, save_arrays
+from ktgraph.data.copies import Signatures, alike_images, identical_images, signatures_of
+from ktgraph.data.groups import Copies
+from ktgraph.data.hashing import Hashes, hash_bytes, look_up
 from ktgraph.data.images import Shape, decode
 from ktgraph.data.listing import Listing
-from ktgraph.data.parallel import decode_all
+from ktgraph.data.parallel import Batch, decode_all
 from ktgraph.data.pixels import Pixels
 from ktgraph.data.sources import ArraySource, Failures, FileSource
 from ktgraph.data.splits import UNLABELLED, Indices, Skipped
 from ktgraph.errors import InputError
+from ktgraph.preparation import Preparation
+from ktgraph.storage import digest
 
 # Reading stops when more than this share of the images is unreadable, unless they are only a handful.
 MAX_UNREADABLE_SHARE, HANDFUL = 0.1, 5
+WORTH_CACHING = 5000  # images, for the search for copies
+FEW_VERSIONS = 4
 
 
 def read_digests(listing: Listing, rows: Indices) -> tuple[Indices, Hashes, Failures]:
@@ -59,8 +66,13 @@ def _junk_under_two_labels(listing: Listing, rows: Indices, digests: Hashes) -> 
 
 
 def read_pixels(
-    listing: Listing, rows: Indices, digests: Hashes, shape: Shape, origin: str | None
-) -> tuple[Pixels, Failures]:
+    listing: Listing,
+    rows: Indices,
+    digests: Hashes,
+    shape: Shape,
+    preparation: Preparation,
+    origin: str | None,
+) -> tuple[Pixels, Signatures, Failures]:
     """The readable images among `rows`, in order."""
     pieces = list(listing.by_source(rows))
     ready = [
@@ -72,20 +84,50 @@ def read_pixels(
         images = np.empty((len(rows), *shape), np.uint8)
         for pixels, own_rows, places in ready:
             images[places] = pixels[own_rows]
-        return images, {}
+        return images, signatures_of(images, [shape[:2]]), {}
 
-    def decode_missing(missing: Indices) -> Iterator[tuple[int, Pixels | str]]:
+    def decode_missing(missing: Indices) -> Iterator[tuple[Indices, Batch]]:
         pieces = list(listing.by_source(rows[missing]))
         originals = chain.from_iterable(source.originals(own_rows) for source, own_rows, _ in pieces)
         places = missing[np.concatenate([places for _, _, places in pieces])]
-        results = decode_all(originals, shape[:2], shape[2], count=len(missing))
         with progress("Decoding images", len(missing)) as advance:
-            for place, result in zip(places.tolist(), results, strict=True):
-                yield place, result
-                advance(1)
+            for batch in decode_all(originals, shape[:2], shape[2], preparation, count=len(missing)):
+                done, places = np.split(places, [len(batch.reasons)])
+                yield done, batch
+                advance(len(done))
 
-    pack = cached_pack(origin, digests, shape, decode_missing)
-    return pack.images, {int(rows[place]): reason for place, reason in pack.failures.items()}
+    pack = cached_pack(origin, digests, shape, preparation, decode_missing)
+    return pack.images, pack.signatures, {int(rows[place]): reason for place, reason in pack.failures.items()}
+
+
+def find_copies(images: Pixels, signatures: Signatures, digests: Hashes, labels: Indices) -> Copies:
+    """`labels` has UNLABELLED for those that have none."""
+    name = digest(
+        "copies", hash_bytes(digests.tobytes()).hex(), zlib.crc32(signatures.data), images.shape, DECODING
+    )
+    if (found := load_arrays(name)) is None:
+        same = identical_images(images, signatures)
+        distinct, place = np.unique(same, return_inverse=True)
+        found = {"same": same, "alike": distinct[alike_images(signatures[distinct])][place]}
+        if len(images) >= WORTH_CACHING:
+            save_arrays(name, **found)
+    same, alike = found["same"], found["alike"]
+    # A class whose few photos are all alike is more likely a uniform class than one photo.
+    counted = np.flatnonzero((labels != UNLABELLED) & (same == np.arange(len(same))))
+    pairs, sizes = np.unique(alike[counted] * (labels.max() + 1) + labels[counted], return_counts=True)
+    first, label = np.divmod(pairs, labels.max() + 1)
+    uniform = first[(sizes > FEW_VERSIONS) & (2 * sizes > np.bincount(labels[counted])[label])]
+    alike = np.where(np.isin(alike, uniform), same, alike)
+
+    def keys(firsts: Indices) -> Hashes:
+        """A labelled member names the whole, so that the size of the pool does not move the split."""
+        naming = np.arange(len(firsts))
+        labelled = np.flatnonzero(labels != UNLABELLED)[::-1]
+        naming[firsts[labelled]] = labelled
+        return digests[naming[firsts]]
+
+    shared = np.bincount(alike)[alike] > 1
+    return Copies(digests[shared], keys(same)[shared], keys(alike)[shared])
 
 
 def require_mostly_readable(listing: Listing, rows: Indices, failures: Failures) -> None:

@@ -1,22 +1,23 @@
 """Which files in a folder are images."""
 
 import os
-import unicodedata
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
 
 from ktgraph.errors import InputError
+from ktgraph.reading import Reading
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
     *(".heic", ".heif", ".avif", ".jp2", ".ppm", ".pgm", ".pbm"),
 )
 # Hidden entries, and what archivers, file servers and Windows leave behind.
-IGNORED_PREFIXES = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+IGNORED_PREFIXES = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "~$")
+EVERYTHING = Reading()
 
 
-def find_images(paths: Iterable[str | Path]) -> Iterator[Path]:
+def find_images(paths: Iterable[str | Path], reading: Reading = EVERYTHING) -> Iterator[Path]:
     """The files among `paths`, and the images anywhere under its folders, in order of name."""
     given = [Path(path).expanduser() for path in paths]
     for path in given:
@@ -24,7 +25,10 @@ def find_images(paths: Iterable[str | Path]) -> Iterator[Path]:
             raise InputError(f"{path}: there is no such file or folder.")
     for path in given:
         if path.is_dir():
-            yield from (path / folder / file for folder, files in walk(str(path)) for file in files)
+            for folder, files in walk(str(path)):
+                yield from map(
+                    path.joinpath, reading.kept(path.absolute(), [folder + file for file in files])
+                )
         else:
             yield path
 
@@ -61,8 +65,3 @@ def walk(
                 yield from visit(entry.path, f"{relative}{entry.name}/", ancestors | {real})
 
     return visit(root, "", left_out | {os.path.realpath(root)})
-
-
-def composed(text: str) -> str:
-    """One spelling of accented letters, which macOS and other systems store differently."""
-    return unicodedata.normalize("NFC", text)

@@ -2,14 +2,35 @@
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ktgraph.data.hashing import Hashes, hash_texts
-from ktgraph.data.listing import PARTS, UNLABELLED_NAMES, Listing
+from ktgraph.data.hashing import Hashes, hash_texts, look_up
+from ktgraph.data.listing import Listing
+from ktgraph.data.names import PARTS, class_key, means_unlabelled
 from ktgraph.data.sources import FileSource
 from ktgraph.errors import InputError
+
+
+class Copies(NamedTuple):
+    """The images that have a copy, by digest. Each has a key for the very same pixels, and one for the picture."""
+
+    digests: Hashes
+    same: Hashes
+    alike: Hashes
+
+    def keys_of(self, digests: Hashes) -> tuple[Hashes, Hashes]:
+        """An image with no copy has its digest for both."""
+        same, alike, places = digests.copy(), digests.copy(), look_up(digests, self.digests)
+        same[places >= 0], alike[places >= 0] = (
+            keys[places[places >= 0]] for keys in (self.same, self.alike)
+        )
+        return same, alike
+
+
+NO_COPIES = Copies(*np.empty((3, 0), np.uint64))
 
 
 def grouped(listing: Listing, group_by: str) -> Listing:
@@ -30,7 +51,9 @@ def grouped(listing: Listing, group_by: str) -> Listing:
         raise InputError(f"--group-by: {group_by!r} finds no group. Every image is {miss}, like {alone[0]}.")
     if len(set(groups)) == 1:
         raise InputError(f"--group-by: {group_by!r} puts every image in the one group {groups[0]!r}.")
-    notes = listing.notes
+    notes = tuple(
+        note for note in listing.notes if "add --group-by folder" not in note or group_by != "folder"
+    )
     if alone:
         notes += (f"--group-by: {len(alone):,} images are {miss}, like {alone[0]}. Each is its own group.",)
     return replace(listing, groups=groups, notes=notes)
@@ -58,7 +81,8 @@ def group_keys(digests: Hashes, named: list[str | None], is_labelled: NDArray[np
 
 def _folder(name: str, label: str | None) -> str | None:
     folder = name.rpartition("/")[0].rpartition("/")[2]
-    is_layout = folder == label or folder.lower() in PARTS or folder.lower() in UNLABELLED_NAMES
+    is_layout = class_key(folder) == class_key((label or "").rpartition("/")[2])
+    is_layout = is_layout or folder.lower() in PARTS or means_unlabelled(folder)
     return None if is_layout else folder or None
 
 

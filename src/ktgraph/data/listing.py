@@ -8,17 +8,10 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from ktgraph.data.names import TRAIN
 from ktgraph.data.sources import FileSource, Source
 from ktgraph.data.splits import UNLABELLED, Indices
-
-TRAIN, VAL, TEST = range(3)
-PART_NAMES = ("train", "val", "test")
-PARTS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validation"), VAL),
-    **dict.fromkeys(("test", "testing"), TEST),
-}
-UNLABELLED_NAMES = ("unlabelled", "unlabeled")
+from ktgraph.preparation import Preparation
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +55,13 @@ class Listing:
         source, own_rows, _ = next(self.by_source(np.array([row])))
         return source.paths[own_rows[0]] if isinstance(source, FileSource) else self.names[row]
 
+    def scaled(self, preparation: Preparation) -> "Listing":
+        sources = tuple(source.scaled(preparation) for source in self.sources)
+        return self if sources == self.sources else replace(self, sources=sources)
+
+    def noting(self, *notes: str) -> "Listing":
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes)))) if notes else self
+
     def as_unlabelled(self) -> "Listing":
         return replace(
             self,
@@ -69,7 +69,6 @@ class Listing:
             labels=[None] * len(self),
             parts=np.full(len(self), TRAIN, np.int8),
             class_order=(),
-            notes=(),
         )
 
 

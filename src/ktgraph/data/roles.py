@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ktgraph.data.groups import group_keys
+from ktgraph.data.groups import NO_COPIES, Copies, group_keys
 from ktgraph.data.hashing import Hashes, draws, look_up
-from ktgraph.data.listing import TEST, TRAIN, VAL, Listing
+from ktgraph.data.listing import Listing
+from ktgraph.data.names import TEST, TRAIN, VAL, quoted
 from ktgraph.data.splits import UNLABELLED, Indices
 from ktgraph.data.stratify import ALWAYS_TRAINS, Floats, Groups, Mask, stratified_subset
 from ktgraph.errors import InputError
@@ -27,38 +28,60 @@ class Request:
     split_seed: int
     cross_validate: bool = False
     validate: bool = True
+    by_pixels: bool = True  # or else only the same bytes are copies
     previous: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Roles:
     """The role of each of some rows of a listing. Every mask has one entry for each of `rows`."""
 
-    def __init__(self, listing: Listing, rows: Indices, digests: Hashes, request: Request) -> None:
+    labelled: Mask
+
+    def __init__(
+        self, listing: Listing, rows: Indices, digests: Hashes, request: Request, copies: Copies = NO_COPIES
+    ) -> None:
         self.listing, self.rows, self.digests, self.request = listing, rows, digests, request
         self.labels = listing.class_numbers[rows]
-        named = [listing.groups[row] for row in rows.tolist()]
-        self.keys = group_keys(digests, named, self.labels != UNLABELLED)
         self.dropped: dict[int, str] = {}  # by row of the listing
         self.notes: list[str] = []
         self.fold = np.full(len(rows), ALWAYS_TRAINS)
         self.val_took_labels = False
 
         self.train, self.val, self.test = (listing.parts[rows] == part for part in (TRAIN, VAL, TEST))
-        self.val &= ~self._leaks(self.val, self.test, "test")
-        self.train &= ~self._leaks(self.train, self.test, "test")
-        self.train &= ~self._leaks(self.train, self.val, "validation")
-        self.train &= ~self._conflicts()
-        self.labelled = self.train & (self.labels != UNLABELLED)
+        self._separate(digests, digests)
+        self.class_sizes = np.bincount(self.labels[self.labelled], minlength=len(listing.classes))
         self._check()
-        self._divide()
+        self._choose_validation()
+        self.offered = self.train & ~self.val & (look_up(self.keys, self.keys[self.val]) < 0)
+        # Only decoded images are known to be copies. So that `val` is the same whatever else is decoded,
+        # it is chosen first.
+        same, alike = copies.keys_of(digests)
+        if (alike != digests).any():
+            self.train &= ~self.val
+            self._separate(same, alike)
+            self._require_every_class()
+        if request.labels is not None:
+            self.labelled = self._subset(self.labelled, request.labels, self.class_sizes, "labelled")
+        if not self.val.any() and request.validate:
+            self._validate_on_labels()
         self.train &= ~self.val
         self.train &= ~self._leaks(self.train, self.val, "validation")
         self._note_unvalidated()
 
+    def _separate(self, same: Hashes, alike: Hashes) -> None:
+        """Images with equal `same` have the same pixels, and those with equal `alike` show the same picture."""
+        named = [self.listing.groups[row] for row in self.rows.tolist()] if any(self.listing.groups) else []
+        self.alike, self.keys = alike, group_keys(alike, named, self.labels != UNLABELLED)
+        self.val &= ~self._leaks(self.val, self.test, "test")
+        self.train &= ~self._leaks(self.train, self.test, "test")
+        self.train &= ~self._leaks(self.train, self.val, "validation")
+        self.train &= ~self._conflicts(same)
+        self.labelled = self.train & (self.labels != UNLABELLED)
+
     def _leaks(self, among: Mask, held_out: Mask, part: str) -> Mask:
         """Drop the images that would give the held-out ones away."""
         leaks = among & (look_up(self.keys, self.keys[held_out]) >= 0)
-        twins = look_up(self.digests[leaks], self.digests[held_out])
+        twins = look_up(self.alike[leaks], self.alike[held_out])
         held_rows = self.rows[held_out]
         for row, twin in zip(self.rows[leaks].tolist(), twins.tolist(), strict=True):
             self.dropped[row] = (
@@ -68,11 +91,11 @@ class Roles:
             )
         return leaks
 
-    def _conflicts(self) -> Mask:
+    def _conflicts(self, same: Hashes) -> Mask:
         """Drop identical images with different labels: one is wrong, and nothing says which."""
         places = np.flatnonzero(self.train & (self.labels != UNLABELLED))
-        places = places[np.argsort(self.digests[places], kind="stable")]
-        digests, labels = self.digests[places], self.labels[places]
+        places = places[np.argsort(same[places], kind="stable")]
+        digests, labels = same[places], self.labels[places]
         differ = np.flatnonzero((digests[1:] == digests[:-1]) & (labels[1:] != labels[:-1]))
         conflicts = np.zeros(len(self.rows), bool)
         for place, pair in zip(places, look_up(digests, digests[differ]).tolist(), strict=True):
@@ -84,9 +107,7 @@ class Roles:
 
     def _check(self) -> None:
         classes, request = self.listing.classes, self.request
-        self.class_sizes = np.bincount(self.labels[self.labelled], minlength=len(classes))
-        if missing := [classes[number] for number in np.flatnonzero(self.class_sizes == 0)]:
-            raise InputError(self._no_training_images(missing))
+        self._require_every_class()
         total = int(self.labelled.sum())
         if request.labels is not None and not len(classes) <= request.labels <= total:
             raise InputError(
@@ -104,6 +125,12 @@ class Roles:
                 f"and at most {most:,}, {why}."
             )
 
+    def _require_every_class(self) -> None:
+        classes = self.listing.classes
+        sizes = np.bincount(self.labels[self.labelled], minlength=len(classes))
+        if missing := [classes[number] for number in np.flatnonzero(sizes == 0)]:
+            raise InputError(self._no_training_images(missing))
+
     def _no_training_images(self, missing: list[str]) -> str:
         listing, message = self.listing, f"No training image is labelled {quoted(missing)}."
         listed = np.flatnonzero(listing.class_numbers == listing.classes.index(missing[0]))
@@ -111,19 +138,19 @@ class Roles:
         if not len(listed):
             others = quoted([name for name in listing.classes if name not in missing]) or "no class"
             return f"{message} Training has {others}. Add some, or remove the class from val and test."
-        reason = self.dropped.get(int(listed[0]), "unreadable")
-        return f"{message} All were left out, like {listing.path(int(listed[0]))} ({reason})."
+        row = next((row for row in listed.tolist() if row in self.dropped), int(listed[0]))
+        reason = self.dropped.get(row, "unreadable")
+        advice = " If they are different shots, add --copies bytes." * (
+            "copy" in reason and self.request.by_pixels
+        )
+        return f"{message} All were left out, like {listing.path(row)} ({reason}).{advice}"
 
-    def _divide(self) -> None:
-        wanted, val_count = self.request.labels, self.request.val
-        if self.val.any() and val_count is not None:
-            self.val = self._subset(self.val, val_count, np.bincount(self.labels[self.val]), "val")
-        if wanted is not None:
-            if not self.val.any():
-                self._validate_on_hidden(wanted)
-            self.labelled = self._subset(self.labelled, wanted, self.class_sizes, "labelled")
-        if not self.val.any() and self.request.validate:
-            self._validate_on_labels()
+    def _choose_validation(self) -> None:
+        """From the data's own split, or from labels that will be hidden."""
+        if self.val.any() and self.request.val is not None:
+            self.val = self._subset(self.val, self.request.val, np.bincount(self.labels[self.val]), "val")
+        if self.request.labels is not None and not self.val.any():
+            self._validate_on_hidden(self.request.labels)
 
     def _validate_on_hidden(self, kept: int) -> None:
         """Take validation from the images whose labels will be hidden, if there are enough."""
@@ -199,8 +226,3 @@ class Roles:
             given = (self.listing.parts[self.rows[self.val]] == VAL).any()
             why = "the validation split has none" if given else "a class's only label or group always trains"
             self.notes.append(f"No image validates {quoted(missing)}, so the score leaves it out: {why}.")
-
-
-def quoted(names: Sequence[str], most: int = 8) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more

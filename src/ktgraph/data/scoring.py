@@ -1,26 +1,33 @@
 """The labelled images that a finished model is scored on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ktgraph.data.copies import Signatures
 from ktgraph.data.dataset import Dataset
-from ktgraph.data.decoding import as_skipped, read_digests, read_pixels, require_mostly_readable
-from ktgraph.data.groups import group_keys, grouped
+from ktgraph.data.decoding import as_skipped, find_copies, read_digests, read_pixels, require_mostly_readable
+from ktgraph.data.groups import NO_COPIES, group_keys, grouped
 from ktgraph.data.hashing import Hashes
-from ktgraph.data.listing import PART_NAMES
-from ktgraph.data.pixels import Pixels, Size
+from ktgraph.data.listing import Listing
+from ktgraph.data.names import PART_NAMES
+from ktgraph.data.pixels import Pixels
 from ktgraph.data.readers import origin_of, read
 from ktgraph.data.splits import UNLABELLED, Indices, Skipped
 from ktgraph.errors import InputError, at
+from ktgraph.preparation import Preparation, Size
+from ktgraph.reading import Reading, checked_reading
 
 
 @dataclass(frozen=True, eq=False)
 class LabelledImages:
     part: str  # "test", "val" or "all"
     classes: tuple[str, ...]  # the data's own, which may be fewer than a model's or in another order
+    rows: Indices  # of the listing
     images: Pixels
+    signatures: Signatures
     labels: Indices
     digests: Hashes
     groups: Hashes
@@ -28,36 +35,49 @@ class LabelledImages:
     skipped: tuple[Skipped, ...]
 
 
-def labelled_images(source: Any, size: Size, channels: int, group_by: str | None = None) -> LabelledImages:
-    """The test split of a data form or a `Dataset`, or else its val split, or else every labelled image."""
-    with at("--data"):
-        is_loaded = isinstance(source, Dataset)
-        listing, origin = (source.listing, source.origin) if is_loaded else (read(source), origin_of(source))
-        has_label = listing.class_numbers != UNLABELLED
-        if not has_label.any():
-            raise InputError(
-                f"{origin or 'the data'} has no labelled images. Give a folder of class folders, "
-                "or a CSV file with the columns path and label."
-            )
-    if group_by is not None:
-        listing = grouped(listing, group_by)
+def listed(source: Any, known_classes: Sequence[str], group_by: str | None, **options: Any) -> Listing:
+    """A data form or a `Dataset`. The model's own classes show at which depth a folder's classes are."""
+    if isinstance(source, Dataset):
+        listing = (source.with_options(**options) if options else source).listing
+    else:
+        with at("--data"):
+            listing = read(source, Reading(**checked_reading(options), known_classes=known_classes))
+    if not listing.classes:
+        raise InputError(
+            f"--data: {origin_of(source) or 'the data'} has no labelled images. Give a folder of class folders, "
+            "or a CSV file with the columns path and label."
+        )
+    return listing if group_by is None else grouped(listing, group_by)
+
+
+def labelled_images(
+    listing: Listing, size: Size, channels: int, preparation: Preparation, *, by_pixels: bool = True
+) -> LabelledImages:
+    """The test split, or else the val split, or else every labelled image."""
+    has_label = listing.class_numbers != UNLABELLED
     part = listing.parts[has_label].max()
     listed = np.flatnonzero(has_label & (listing.parts == part))
+    listing = listing.scaled(preparation)
     rows, digests, failures = read_digests(listing, listed)
     # Under a name of its own, so that scoring never pushes a training's images out of the cache.
-    images, undecoded = read_pixels(listing, rows, digests, (size[0], size[1], channels), f"scoring {origin}")
+    name = f"scoring {listing.path(int(listed[0]))}"
+    images, signatures, undecoded = read_pixels(listing, rows, digests, (*size, channels), preparation, name)
     failures |= undecoded
     require_mostly_readable(listing, listed, failures)
     readable = ~np.isin(rows, list(failures))
+    rows, digests = rows[readable], digests[readable]
+    labels = listing.class_numbers[rows]
+    copies = find_copies(images, signatures, digests, labels) if by_pixels else NO_COPIES
+    named = [listing.groups[row] for row in rows.tolist()]
     return LabelledImages(
         part=PART_NAMES[part] if part else "all",
         classes=listing.classes,
+        rows=rows,
         images=images,
-        labels=listing.class_numbers[rows[readable]],
-        digests=digests[readable],
-        groups=group_keys(digests, [listing.groups[row] for row in rows.tolist()], np.ones_like(readable))[
-            readable
-        ],
-        names=tuple(listing.names[row] for row in rows[readable].tolist()),
+        signatures=signatures,
+        labels=labels,
+        digests=digests,
+        groups=group_keys(copies.keys_of(digests)[1], named, np.ones(len(rows), bool)),
+        names=tuple(listing.names[row] for row in rows.tolist()),
         skipped=as_skipped(listing, failures),
     )

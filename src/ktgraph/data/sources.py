@@ -1,21 +1,25 @@
 """Where the images of a listing are kept."""
 
-import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ktgraph.console import progress
-from ktgraph.data.cache import load_arrays, save_arrays
-from ktgraph.data.hashing import Hashes, as_hashes, hash_bytes, hash_texts, look_up
-from ktgraph.data.images import Original, Shape, reason_for, shape_of
-from ktgraph.data.pixels import Pixels
+from ktgraph.data.cache import load_arrays, save_arrays, stamp
+from ktgraph.data.hashing import Hashes, as_hashes, hash_bytes, look_up
+from ktgraph.data.images import Original, reason_for
+from ktgraph.data.pixels import as_pixels
 from ktgraph.data.splits import Indices
+from ktgraph.preparation import Preparation
 
 READERS = 4  # enough to overlap waiting for the disk; more only contend for the interpreter
+SLOW_FILE = 1e-4  # seconds; quicker files are read by one thread, as several would only contend
 FILES_A_TASK = 64
 
 Failures = dict[int, str]  # the reason why each of some rows is unreadable
@@ -34,14 +38,18 @@ class Source(ABC):
     def digests(self, rows: Indices) -> tuple[Hashes, Failures]:
         """A hash of each image's content, without decoding it."""
 
-    def shapes(self, rows: Indices) -> list[Shape | str]:
-        """The shapes of a sample: these rows, or as many others if those are cheaper to reach."""
-        return [shape_of(original) for original in self.originals(rows)]
+    def sample(self, rows: Indices) -> Iterator[Original]:
+        """These rows, or as many others if those are cheaper to reach."""
+        return self.originals(rows)
+
+    def scaled(self, preparation: Preparation) -> "Source":
+        """Arrays become 8 bits before they are hashed, so that one picture has one digest in any type of number."""
+        return self
 
 
 @dataclass(frozen=True, eq=False)
 class ArraySource(Source):
-    pixels: Pixels
+    pixels: NDArray[Any]  # N×H×W×C
 
     def __len__(self) -> int:
         return len(self.pixels)
@@ -51,6 +59,9 @@ class ArraySource(Source):
 
     def digests(self, rows: Indices) -> tuple[Hashes, Failures]:
         return as_hashes(hash_bytes(self.pixels[row].tobytes()) for row in rows.tolist()), {}
+
+    def scaled(self, preparation: Preparation) -> Source:
+        return ArraySource(as_pixels(self.pixels, preparation))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +78,7 @@ class FileSource(Source):
     def digests(self, rows: Indices) -> tuple[Hashes, Failures]:
         """Only files that are new or have changed are read."""
         paths = [self.paths[row] for row in rows.tolist()]
-        stamps = hash_texts(map(stamp, paths))
+        stamps = np.fromiter(map(stamp, paths), np.int64).view(np.uint64)
         known = load_arrays(self.origin) or {"stamps": stamps[:0], "digests": stamps[:0]}
         places = look_up(stamps, known["stamps"])
         digests = np.zeros_like(stamps)
@@ -94,22 +105,17 @@ class FileSource(Source):
         return digests, failures
 
 
-def stamp(path: str) -> str:
-    """Text that changes whenever the file does. The status time catches copies that keep their date."""
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except (OSError, ValueError):
-        return path
-    return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
 def _digest_files(paths: list[str]) -> list[int | str]:
     def digest_some(start: int) -> list[int | str]:
         return [_digest_file(path) for path in paths[start : start + FILES_A_TASK]]
 
-    results: list[int | str] = []
-    with progress("Reading images", len(paths)) as advance, ThreadPoolExecutor(READERS) as pool:
-        for some in pool.map(digest_some, range(0, len(paths), FILES_A_TASK)):
+    began, results = time.perf_counter(), digest_some(0)
+    readers = READERS if time.perf_counter() - began > SLOW_FILE * len(results) else 1
+    with (
+        progress("Reading images", len(paths) - len(results)) as advance,
+        ThreadPoolExecutor(readers) as pool,
+    ):
+        for some in pool.map(digest_some, range(FILES_A_TASK, len(paths), FILES_A_TASK)):
             results += some
             advance(len(some))
     return results

@@ -31,10 +31,11 @@ class Fold:
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """Every array has one row an image, and every index array points into them."""
+    """Every array has one row an image, and every index array points into them. A row may have no role."""
 
     classes: tuple[str, ...]
     images: NDArray[np.uint8]  # N×H×W×C with C of 1 or 3; may be memory-mapped
+    signatures: NDArray[np.uint8]  # by which copies are found
     digests: NDArray[np.uint64]  # of each image's content, whatever its name or the size decoded
     labels: Indices  # UNLABELLED where there is no label or it is hidden
     groups: Indices

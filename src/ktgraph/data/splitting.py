@@ -2,52 +2,73 @@
 
 import numpy as np
 
+from ktgraph.data.copies import GREYS, Signatures
 from ktgraph.data.decoding import (
     as_skipped,
+    find_copies,
     read_digests,
     read_pixels,
     require_mostly_readable,
     without_unreadable,
 )
-from ktgraph.data.hashing import draws, hash_texts
+from ktgraph.data.groups import NO_COPIES
+from ktgraph.data.hashing import draws, hash_texts, look_up
 from ktgraph.data.images import Shape
-from ktgraph.data.listing import TRAIN, Listing
-from ktgraph.data.pixels import Pixels
+from ktgraph.data.listing import Listing
+from ktgraph.data.names import TRAIN
+from ktgraph.data.pixels import Pixels, dark_notes, is_dark
 from ktgraph.data.roles import Request, Roles
 from ktgraph.data.sources import Failures
-from ktgraph.data.splits import UNLABELLED, Fold, Indices, Splits
+from ktgraph.data.splits import UNLABELLED, Fold, Splits
 from ktgraph.data.stratify import ALWAYS_TRAINS, Mask
+from ktgraph.preparation import Preparation
 
 
 def make_splits(
-    listing: Listing, request: Request, shape: Shape, max_unlabelled: int | None, origin: str | None
+    listing: Listing,
+    request: Request,
+    shape: Shape,
+    preparation: Preparation,
+    max_unlabelled: int | None,
+    origin: str | None,
 ) -> Splits:
+    listing = listing.scaled(preparation)
     has_label = listing.class_numbers != UNLABELLED
     offered = ~has_label & (listing.parts == TRAIN)
     listed = np.flatnonzero(has_label | _at_most(max_unlabelled, offered, listing, request))
     rows, digests, failures = read_digests(listing, listed)
     require_mostly_readable(listing, listed, failures)
 
-    decoded: Indices | None = None  # the rows that `images` holds
+    # Decoding shows which images are unreadable or copies. Others take their roles, and are decoded in turn.
+    tried, copies = np.zeros(len(listing), bool), NO_COPIES
     while True:
-        roles = Roles(listing, rows, digests, request)
+        roles = Roles(listing, rows, digests, request, copies)
         pool = np.zeros(len(listing), bool)
-        pool[rows[roles.train & ~roles.labelled]] = True
+        pool[rows[roles.offered & ~roles.labelled & ~roles.val]] = True
         with_label = roles.labelled | roles.val | roles.test
-        used = with_label | _at_most(max_unlabelled, pool, listing, request)[rows]
-        if decoded is None or not np.array_equal(rows[used & ~np.isin(rows, list(failures))], decoded):
-            images, new_failures = read_pixels(listing, rows[used], digests[used], shape, origin)
-            failures |= new_failures
-            decoded = rows[used & ~np.isin(rows, list(failures))]
-            require_mostly_readable(listing, np.union1d(decoded, np.array(list(failures), int)), failures)
+        used = with_label | (_at_most(max_unlabelled, pool, listing, request)[rows] & roles.train)
+        known = copies
+        if not tried[rows[used]].all():
+            tried[rows[used]] = True
+            asked = tried[rows]
+            images, signatures, failed = read_pixels(
+                listing, rows[asked], digests[asked], shape, preparation, origin
+            )
+            failures |= failed
+            require_mostly_readable(listing, np.union1d(rows[asked], np.array(list(failures), int)), failures)
+            if request.by_pixels:
+                held = asked & ~np.isin(rows, list(failures))
+                copies = find_copies(images, signatures, digests[held], listing.class_numbers[rows[held]])
         unreadable = np.isin(rows, list(failures))
-        if not (unreadable & with_label).any():
-            return _assemble(roles, used & ~unreadable, images, failures)
-        # Others take their place, so that --labels and --val still hold. Only those that had a label's
-        # role leave: which of the rest are known to be unreadable depends on the size of the pool.
-        lost = {row: failures[row] for row in rows[unreadable & with_label].tolist()}
-        rows, digests, lost = without_unreadable(rows, digests, lost)
-        failures |= lost
+        if (unreadable & with_label).any():
+            # Only those that had a label's role leave: which of the rest are known to be unreadable depends
+            # on the size of the pool.
+            lost = {row: failures[row] for row in rows[unreadable & with_label].tolist()}
+            rows, digests, lost = without_unreadable(rows, digests, lost)
+            failures |= lost
+        elif np.array_equal(copies.keys_of(digests), known.keys_of(digests)):
+            held = tried[rows] & ~unreadable
+            return _assemble(roles, held, used[held], images, signatures, failures)
 
 
 def _at_most(count: int | None, among: Mask, listing: Listing, request: Request) -> Mask:
@@ -61,10 +82,16 @@ def _at_most(count: int | None, among: Mask, listing: Listing, request: Request)
     return subset
 
 
-def _assemble(roles: Roles, used: Mask, images: Pixels, failures: Failures) -> Splits:
-    labelled, train, val, test = (mask[used] for mask in (roles.labelled, roles.train, roles.val, roles.test))
-    groups = np.unique(roles.keys[used], return_inverse=True)[1]
-    fold_of = roles.fold[used]
+def _assemble(
+    roles: Roles, held: Mask, used: Mask, images: Pixels, signatures: Signatures, failures: Failures
+) -> Splits:
+    """`images` has the rows that are `held`. Those of them that are not `used` turned out to be copies."""
+    labelled, train, val, test = (
+        mask[held] & used for mask in (roles.labelled, roles.train, roles.val, roles.test)
+    )
+    groups = np.unique(roles.keys[held], return_inverse=True)[1]
+    fold_of = roles.fold[held]
+    names = tuple(map(roles.listing.names.__getitem__, roles.rows[held].tolist()))
 
     def fold(held_out: Mask) -> Fold:
         free = ~np.isin(groups, groups[held_out])
@@ -74,13 +101,21 @@ def _assemble(roles: Roles, used: Mask, images: Pixels, failures: Failures) -> S
     all_labels = Fold(np.flatnonzero(labelled | val), np.flatnonzero(train | val), np.empty(0, np.int64))
     skipped = as_skipped(roles.listing, roles.dropped | failures)
     notes = [*roles.listing.notes, *roles.notes]
+    notes += dark_notes(is_dark(signatures[:, :GREYS]), names)
+    if (copied := np.flatnonzero(roles.alike[held] != roles.digests[held])).size:
+        first = names[look_up(roles.alike[held][copied[:1]], roles.digests[held])[0]]
+        notes.append(
+            f"{len(copied):,} images are copies of others, saved again or resized, like {names[copied[0]]} of "
+            f"{first}. No picture is on both sides of a split. If they are different pictures, add --copies bytes."
+        )
     if skipped:
         notes.append(f"Images skipped: {len(skipped):,}, like {skipped[0].path} ({skipped[0].reason}).")
     return Splits(
         classes=roles.listing.classes,
         images=images,
-        digests=roles.digests[used],
-        labels=np.where(labelled | val | test, roles.labels[used], UNLABELLED),
+        signatures=signatures,
+        digests=roles.digests[held],
+        labels=np.where(labelled | val | test, roles.labels[held], UNLABELLED),
         groups=groups,
         labelled=np.flatnonzero(labelled),
         unlabelled=np.flatnonzero(train & ~labelled),
@@ -89,6 +124,6 @@ def _assemble(roles: Roles, used: Mask, images: Pixels, failures: Failures) -> S
         folds=tuple(fold(fold_of == number) for number in numbers) or (fold(val),),
         all_labels=all_labels if roles.val_took_labels else None,
         skipped=skipped,
-        names=tuple(map(roles.listing.names.__getitem__, roles.rows[used].tolist())),
+        names=names,
         notes=tuple(notes),
     )

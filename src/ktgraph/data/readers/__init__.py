@@ -7,21 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ktgraph.data.finding import files_under, walk
-from ktgraph.data.listing import TRAIN, Listing
-from ktgraph.data.readers import digits, folders, hub, idx, memory, npz, parquet, table
+from ktgraph.data.classes import unified
+from ktgraph.data.listing import Listing
+from ktgraph.data.names import TRAIN
+from ktgraph.data.readers import archive, cells, digits, hub, layouts, memory, npz, parquet, table
 from ktgraph.data.splits import UNLABELLED
 from ktgraph.errors import InputError, at
+from ktgraph.reading import Reading
 
 FILE_READERS = {
-    ".csv": table.read,
-    ".tsv": table.read,
-    ".txt": table.read,
     ".npz": npz.read,
     ".parquet": parquet.read_file,
+    **dict.fromkeys(cells.SUFFIXES, table.read_file),
+    **dict.fromkeys(archive.SUFFIXES, lambda path, reading: layouts.read(archive.unpacked(path), reading)),
 }
-ILLUSTRATIONS = 100  # a downloaded data set may come with a few pictures beside its files
-FORMS = "a folder of class folders, of parquet or of IDX files; a CSV or npz file; digits; or hf:OWNER/NAME"
 
 
 def origin_of(source: Any) -> str | None:
@@ -33,54 +32,43 @@ def origin_of(source: Any) -> str | None:
     return os.path.abspath(Path(source).expanduser())  # noqa: PTH100
 
 
-def read(source: Any, apart: str | None = None) -> Listing:
-    """List `source`. A folder `apart` inside it is left out."""
-    listing = _read(source, apart, labelled=True)
+def read(source: Any, reading: Reading) -> Listing:
+    listing = _read(source, reading)
+    listing = listing if reading.literal else unified(listing)
     unscorable = np.flatnonzero((listing.class_numbers == UNLABELLED) & (listing.parts != TRAIN))
     if not len(unscorable):
         return listing
-    note = (
+    return listing.noting(
         f"{len(unscorable):,} val or test images have no label and are left out, like "
         f"{listing.names[unscorable[0]]}. To learn from them, give them as --unlabelled."
     )
-    return replace(listing, notes=(*listing.notes, note))
 
 
-def read_unlabelled(source: Any) -> Listing:
-    return _read(source, None, labelled=False).as_unlabelled()
+def read_unlabelled(source: Any, reading: Reading) -> Listing:
+    """The options that name columns belong to the labelled data."""
+    plain = Reading(reading.exclude, encoding=reading.encoding, literal=reading.literal)
+    return _read(source, replace(plain, labelled=False)).as_unlabelled()
 
 
-def _read(source: Any, apart: str | None, *, labelled: bool) -> Listing:
+def _read(source: Any, reading: Reading) -> Listing:
     origin = origin_of(source)
     if origin is None:
         if isinstance(source, str):
-            raise InputError(f"the name is empty. Give {FORMS}.")
-        return memory.read(source, labelled=labelled)
+            raise InputError(f"the name is empty. Give {layouts.FORMS}.")
+        return memory.read(source, labelled=reading.labelled)
     if origin == digits.NAME:
         return digits.read()
     with at(origin):
         if origin.startswith(hub.PREFIX):
-            return hub.read(origin, labelled=labelled)
+            return hub.read(origin, reading)
         path = Path(origin)
         if path.is_dir():
-            return _read_folder(path, apart, labelled=labelled)
+            return layouts.read(path, reading)
         if not path.exists():
-            raise InputError(f"there is no such file or folder. Give {FORMS}.")
-        if path.suffix.lower() not in FILE_READERS:
-            raise InputError(f"this is not a form of data that ktgraph reads. Give {FORMS}.")
-        try:
-            return FILE_READERS[path.suffix.lower()](path, labelled=labelled)
-        except OSError as error:
-            raise InputError(f"the file cannot be read: {error.strerror or error}.") from None
-
-
-def _read_folder(root: Path, apart: str | None, *, labelled: bool) -> Listing:
-    images = dict(walk(str(root), apart=apart))
-    if sum(map(len, images.values())) < ILLUSTRATIONS:
-        for reader in (parquet, idx):
-            files = files_under(root, reader.SUFFIXES, apart)
-            if files and (not images or any(map(parquet.split_of, files))):
-                return reader.read(root, files, labelled=labelled)
-    if not images:
-        raise InputError(f"the folder holds no images. Give {FORMS}.")
-    return folders.read(root, images) if labelled else folders.read_flat(root, images)
+            raise InputError(f"there is no such file or folder. Give {layouts.FORMS}.")
+        suffix = next((each for each in FILE_READERS if path.name.lower().endswith(each)), None)
+        if suffix is None:
+            raise InputError(f"this is not a form of data that ktgraph reads. Give {layouts.FORMS}.")
+        if not os.access(path, os.R_OK):
+            raise InputError("the file cannot be read: permission denied.")
+        return FILE_READERS[suffix](path, reading)

@@ -20,7 +20,8 @@ def read() -> Listing:
     package = importlib.util.find_spec("sklearn")
     assert package is not None and package.origin is not None
     table = np.loadtxt(Path(package.origin).parent / "datasets/data/digits.csv.gz", delimiter=",")
-    images, labels = table[:, :-1].reshape(-1, 8, 8) / WHITE, table[:, -1].astype(np.int64)
+    images = np.rint(table[:, :-1].reshape(-1, 8, 8) * (255 / WHITE)).astype(np.uint8)
+    labels = table[:, -1].astype(np.int64)
     draw = draws(np.arange(len(labels), dtype=np.uint64), seed=0)
     is_test = np.zeros(len(labels), bool)
     is_test[stratified_subset(labels, draw, TEST_IMAGES, np.bincount(labels))] = True

@@ -7,23 +7,29 @@ from ktgraph.data.finding import files_under
 from ktgraph.data.listing import Listing
 from ktgraph.data.readers import parquet
 from ktgraph.errors import InputError
+from ktgraph.reading import Reading
 
 PREFIX = "hf:"
 # Where the Hub keeps its own parquet copy of a data set that was uploaded in another form.
 CONVERTED = "refs/convert/parquet"
 
 
-def read(origin: str, *, labelled: bool) -> Listing:
+def read(origin: str, reading: Reading) -> Listing:
     words = origin.removeprefix(PREFIX).strip("/").split("/")
     if len(words) < 2 or not all(words) or ".." in words:
         raise InputError("the form is hf:OWNER/NAME, or hf:OWNER/NAME/FOLDER for one of several sets.")
     repository, folder = "/".join(words[:2]), "".join(f"{word}/" for word in words[2:])
     say(f"Fetching the parquet files of {repository} from the Hugging Face Hub, unless they are cached.")
+    fault = InputError("the data set has no parquet files there. Download it, and give its folder.")
     for revision in (None, CONVERTED):
-        root = _download(repository, folder, revision) / folder
-        if root.is_dir() and (files := files_under(root, parquet.SUFFIXES)):
-            return parquet.read(root, files, labelled=labelled)
-    raise InputError("the data set has no parquet files there. Download it, and give its folder.")
+        try:
+            root = _download(repository, folder, revision) / folder
+        except InputError as error:  # offline, the cache may hold the other revision alone
+            fault = error
+            continue
+        if root.is_dir() and (files := reading.kept(root, files_under(root, parquet.SUFFIXES))):
+            return parquet.read(root, files, reading)
+    raise fault
 
 
 def _download(repository: str, folder: str, revision: str | None) -> Path:

@@ -8,16 +8,19 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ktgraph.data.listing import PARTS, Listing
+from ktgraph.data.listing import Listing
+from ktgraph.data.names import PARTS
 from ktgraph.data.readers import memory
 from ktgraph.errors import InputError, at
+from ktgraph.reading import Reading
 
 SUFFIXES = ("ubyte", "ubyte.gz")
 NAME = re.compile(rf"(t10k|{'|'.join(PARTS)})[-_.](images|labels)[-_.]idx\d[-_.]ubyte(\.gz)?$")
 UNSIGNED_BYTES = b"\0\0\x08"
 
 
-def read(root: Path, files: list[str], *, labelled: bool) -> Listing:
+def read(root: Path, files: list[str], reading: Reading) -> Listing:
+    labelled = reading.labelled
     splits: dict[str, dict[str, str]] = {}
     for file in files:
         if found := NAME.search(file.lower()):

@@ -1,7 +1,7 @@
 """Data given from Python: arrays, tensors, lists of images and torch data sets."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,14 @@ from PIL import Image
 
 from ktgraph.data.hashing import Hashes, as_hashes, hash_bytes
 from ktgraph.data.images import Original
-from ktgraph.data.listing import PARTS, TRAIN, UNLABELLED_NAMES, Listing
-from ktgraph.data.pixels import as_array, as_pixels
+from ktgraph.data.listing import Listing
+from ktgraph.data.names import PARTS, TRAIN, UNLABELLED_NAMES
+from ktgraph.data.pixels import as_array, as_batch, as_pixels, refuse_normalised
 from ktgraph.data.readers.labels import join_splits, list_rows
 from ktgraph.data.sources import ArraySource, Failures, Source
 from ktgraph.data.splits import Indices
 from ktgraph.errors import InputError, at, one_of
+from ktgraph.preparation import Preparation
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +25,8 @@ class ItemSource(Source):
 
     items: Any
     # Kept, so that every split of a data set with random transforms is the same.
-    hashes: dict[int, bytes] = field(default_factory=dict)
+    hashes: dict[Preparation | None, dict[int, bytes]] = field(default_factory=dict)
+    preparation: Preparation | None = None
 
     def __len__(self) -> int:
         return len(self.items)
@@ -33,14 +36,20 @@ class ItemSource(Source):
             item = self.items[row]
             image = item[0] if isinstance(item, tuple | list) else item
             with at(f"item {row}"):
-                original = image if isinstance(image, Image.Image) else as_pixels(as_array(image)[None])[0]
-            yield original
+                if not isinstance(image, Image.Image):
+                    batch = refuse_normalised(as_batch(as_array(image)[None]))
+                    image = (as_pixels(batch, self.preparation) if self.preparation else batch)[0]
+            yield image
 
     def digests(self, rows: Indices) -> tuple[Hashes, Failures]:
-        new = rows[~np.isin(rows, list(self.hashes))]
+        hashes = self.hashes.setdefault(self.preparation, {})
+        new = rows[~np.isin(rows, list(hashes))]
         for row, image in zip(new.tolist(), self.originals(new), strict=True):
-            self.hashes[row] = hash_bytes(_content(image))
-        return as_hashes(self.hashes[row] for row in rows.tolist()), {}
+            hashes[row] = hash_bytes(_content(image))
+        return as_hashes(hashes[row] for row in rows.tolist()), {}
+
+    def scaled(self, preparation: Preparation) -> Source:
+        return replace(self, preparation=preparation)
 
 
 def read(data: Any, *, labelled: bool = True) -> Listing:
@@ -80,7 +89,7 @@ def _is_columns(data: Any, *, labelled: bool) -> bool:
 
 def _source(images: Any) -> Source:
     if hasattr(images, "shape") and getattr(images, "dtype", None) != np.dtype(object):
-        return ArraySource(as_pixels(images))
+        return ArraySource(refuse_normalised(as_batch(images)))
     if hasattr(images, "__len__") and hasattr(images, "__getitem__"):
         return ItemSource(images)
     raise InputError(

@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ktgraph.data.listing import PARTS, UNLABELLED_NAMES, Listing
+from ktgraph.data.listing import Listing
+from ktgraph.data.names import PARTS, UNLABELLED_NAMES
 from ktgraph.data.readers import memory
 from ktgraph.errors import InputError
+from ktgraph.reading import Reading
 
 KINDS = {"images": "images", "x": "images", "labels": "labels", "y": "labels", "groups": "groups"}
 
 
-def read(path: Path, *, labelled: bool) -> Listing:
+def read(path: Path, reading: Reading) -> Listing:
+    labelled = reading.labelled
     if not zipfile.is_zipfile(path):
         raise InputError("this is not an npz archive, or it is cut short.")
     splits: dict[str, dict[str, Any]] = {}

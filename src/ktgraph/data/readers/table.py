@@ -1,116 +1,107 @@
-"""A CSV file of paths and labels, as a spreadsheet saves it."""
+"""Tables of images and their labels."""
 
-import csv
-import io
 import os
-import unicodedata
-from collections.abc import Iterator
-from itertools import islice
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ktgraph.data.finding import composed
-from ktgraph.data.listing import PARTS, TRAIN, UNLABELLED_NAMES, Listing
+from ktgraph.data.listing import Listing, join
+from ktgraph.data.names import PARTS, TRAIN, composed, parts_of, quoted, split_word
+from ktgraph.data.readers.cells import Sheet, read_sheets
+from ktgraph.data.readers.columns import Columns, NoLabels, likeness
+from ktgraph.data.readers.matching import Images, split_in
 from ktgraph.data.sources import FileSource
-from ktgraph.errors import InputError, one_of
-
-COLUMNS = ("path", "label", "split", "group")
-SEPARATORS = ",;\t|"
-TITLE_LINES = 50
+from ktgraph.errors import InputError, at
+from ktgraph.reading import Reading
 
 
-def read(path: Path, *, labelled: bool) -> Listing:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError('the file is not UTF-8 text. Save it as "CSV UTF-8".') from None
-    paths: list[str] = []
-    names: list[str] = []
-    labels: list[str | None] = []
-    parts: list[int] = []
-    groups: list[str | None] = []
-    folder, prefix = str(path.parent), f"{path.parent.as_posix()}/"
-    for line, row in _records(text, COLUMNS[:2] if labelled else COLUMNS[:1]):
-        file, label, split, group = (row.get(column, "") for column in COLUMNS)
-        if not file:
-            raise InputError(f"line {line} has no path. Fill it in, or remove the line.")
-        split = one_of(f"line {line}, split", split.lower() or "train", [*PARTS, *UNLABELLED_NAMES])
-        file = file.replace("\\", "/")
-        paths.append(_as_on_disk(os.path.join(folder, file)))  # noqa: PTH118
-        names.append(composed(file.removeprefix(prefix).removeprefix("./")))
-        labels.append(_tidied(label) if split in PARTS else None)
-        parts.append(PARTS.get(split, TRAIN))
-        groups.append(_tidied(group))
-    if not paths:
-        raise InputError("there are no rows below the header.")
-    source = FileSource(str(path), paths)
-    return Listing((source,), names, labels, np.array(parts, np.int8), groups, notes=_lookalikes(labels))
+def read_file(path: Path, reading: Reading) -> Listing:
+    return _read(Images(path.parent), [path], reading, alone=True)[0]
 
 
-def _tidied(cell: str) -> str | None:
-    """One spelling for text that looks the same, such as with a non-breaking space."""
-    return composed(" ".join(cell.split())) or None
+def read_files(root: Path, tables: list[str], images: list[str], reading: Reading) -> tuple[Listing, bool]:
+    """The tables among a folder's images, and whether the column of labels was a mere guess."""
+    listing, is_guess = _read(Images(root, images), [root / file for file in tables], reading, alone=False)
+    if unlisted := sorted(set(map(composed, images)) - set(listing.names)):
+        listing = listing.noting(
+            f"{len(unlisted):,} images are in no table of labels and are left out, like {unlisted[0]}. "
+            "To learn from them, give them as --unlabelled."
+        )
+    return listing, is_guess
 
 
-def _as_on_disk(file: str) -> str:
-    """Accented names change their spelling on the way from macOS, in the table or on the disk."""
-    if file.isascii():
-        return file
-    spellings = (file, composed(file), unicodedata.normalize("NFD", file))
-    return next(filter(os.path.exists, spellings), file)
+def _read(images: Images, files: list[Path], reading: Reading, *, alone: bool) -> tuple[Listing, bool]:
+    """Several tables or sheets join if each has images of its own. Those that hold no labels are passed over."""
+    read: dict[str, tuple[Listing, bool]] = {}
+    faults: dict[str, NoLabels] = {}
+    for file in files:
+        name = "" if alone else file.relative_to(images.root).as_posix()
+        with at(name):
+            sheets = read_sheets(file, reading.encoding, partial(likeness, reading=reading))
+        by_name = split_word(file.name) if len(files) > 1 else None  # a lone `blood_test.csv` is no split
+        for sheet in sheets:
+            title = ", ".join(filter(None, (name, sheet.name and f"sheet {sheet.name}")))
+            split = split_word(sheet.name) or by_name or split_in(name)
+            with at(title):
+                try:
+                    read[title] = _list(sheet, file, split, images, reading)
+                except NoLabels as error:
+                    faults[title] = error
+    if not read:
+        title, fault = next(iter(faults.items()))
+        raise NoLabels(f"{title}: {fault}" if title else str(fault))
+    listing = join([each for each, _ in read.values()])
+    if len(set(listing.names)) < sum(len(set(each.names)) for each, _ in read.values()):
+        raise InputError(
+            f"{quoted(read)} label some of the same images. Give one of them as the data, or leave the others "
+            "out with --exclude."
+        )
+    passed = [
+        f"{title} is not read: {fault}" for title, fault in faults.items() if not title.endswith(".txt")
+    ]
+    return listing.noting(*passed[:3]), any(is_guess for _, is_guess in read.values())
 
 
-def _records(text: str, required: tuple[str, ...]) -> Iterator[tuple[int, dict[str, str]]]:
-    """The filled rows below the header, by line number. The header shows which separator is in use."""
-    for separator in SEPARATORS:
-        rows = _rows(text, separator)
-        for _, cells in islice(rows, TITLE_LINES):
-            header = [cell.lower() for cell in cells]
-            if all(column in header for column in required):
-                return _below(header, rows, separator)
-    first = text.strip().partition("\n")[0][:100]
-    raise InputError(
-        f"no header row has the column{'s' * (len(required) > 1)} {' and '.join(required)}. "
-        f"The file starts with {first!r}."
+def _list(
+    sheet: Sheet, file: Path, split: str | None, images: Images, reading: Reading
+) -> tuple[Listing, bool]:
+    """`split` is the one that the table's own name or folder gives."""
+    columns = Columns(sheet.rows, reading, partial(images.has, folder=file.parent))
+    values, groups, splits = columns.paths(), columns.groups(), columns.splits()
+    labels = columns.labels() if reading.labelled else [None] * len(values)
+    if not all(values):
+        raise InputError(
+            f"line {columns.lines[values.index('')]} has no path. Fill it in, or remove the line."
+        )
+    words = splits or [split or "train"] * len(values)
+    paths = images.locate(values, file.parent, [PARTS.get(word, TRAIN) for word in words], labels)
+    prefix = os.path.join(images.root, "").replace("\\", "/")  # noqa: PTH118
+    names = [composed(path.replace("\\", "/").removeprefix(prefix).removeprefix("./")) for path in paths]
+
+    if not (splits or split or reading.split_column or reading.literal):
+        by_folder = {
+            folder: split_in(f"{folder}/") or "train" for folder in {n.rpartition("/")[0] for n in names}
+        }
+        if len(parts := {PARTS[word] for word in by_folder.values()}) > 1 and TRAIN in parts:
+            words = [by_folder[name.rpartition("/")[0]] for name in names]
+            columns.guesses.append("splits by the images' folders (--split-column none)")
+    kept = set(reading.kept(images.root, names))
+    rows = [row for row, name in enumerate(names) if name in kept]
+    excluded = len(names) - len(rows)
+    if not reading.literal:  # a table of boxes has a row for each object in an image
+        rows = list({(names[row], labels[row], words[row], groups[row]): row for row in rows}.values())
+    part_of = parts_of(PARTS.keys() & set(words))
+    notes = [*sheet.notes, *columns.notes]
+    if columns.guesses:
+        notes.append(f"From {file.name}: {'; '.join(columns.guesses)}. The options in brackets change that.")
+    if excluded:
+        notes.append(f"--exclude leaves out {excluded:,} rows of {file.name}.")
+    listing = Listing(
+        (FileSource(f"{file} {sheet.name}", [paths[row] for row in rows]),),
+        [names[row] for row in rows],
+        [labels[row] if words[row] in PARTS else None for row in rows],
+        np.array([part_of.get(words[row], TRAIN) for row in rows], np.int8),
+        [groups[row] for row in rows],
     )
-
-
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            yield reader.line_num, [cell.strip() for cell in cells]
-    except csv.Error as error:
-        raise InputError(f"line {reader.line_num}: {error}. Check the quotation marks above it.") from None
-
-
-def _below(
-    header: list[str], rows: Iterator[tuple[int, list[str]]], separator: str
-) -> Iterator[tuple[int, dict[str, str]]]:
-    for column in COLUMNS:
-        if header.count(column) > 1:
-            raise InputError(f"the header has two columns named {column}. Rename one.")
-    for line, cells in rows:
-        if any(cells[len(header) :]):
-            raise InputError(
-                f"line {line} has more cells than the header. Put quotes around a value with {separator!r}."
-            )
-        row = {column: cell for column, cell in zip(header, cells, strict=False) if column in COLUMNS}
-        if any("\n" in cell for cell in row.values()):
-            raise InputError(
-                f"the row that ends on line {line} has a line break in a value. Check its quotes."
-            )
-        if any(row.values()) and any(cell.lower() != column for column, cell in row.items()):
-            yield line, row
-
-
-def _lookalikes(labels: list[str | None]) -> tuple[str, ...]:
-    spellings: dict[str, list[str]] = {}
-    for name in sorted(filter(None, set(labels))):
-        spellings.setdefault(name.casefold(), []).append(name)
-    return tuple(
-        f"{names[0]!r} and {names[1]!r} are read as two classes. If they are one, spell them alike."
-        for names in spellings.values()
-        if len(names) > 1
-    )[:3]
+    return listing.noting(*notes), columns.label_is_guess
