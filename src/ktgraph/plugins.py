@@ -1,16 +1,14 @@
 """A user's own models, gates, losses and methods. They are stored by name, with a hash of their source."""
 
-import functools
 import importlib.util
 import inspect
 import sys
-import sysconfig
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from types import CodeType
 from typing import Any, TypeVar
 
 from ktgraph.errors import InputError
+from ktgraph.fingerprints import reach_hash, source_hash
 from ktgraph.gates import GATES
 from ktgraph.losses import EMBEDDING_LOSSES, LOSSES
 from ktgraph.methods import EMA, METHODS
@@ -18,6 +16,7 @@ from ktgraph.models import MODELS, SCRATCH_LR, Model
 from ktgraph.storage import digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Parts = dict[tuple[str, str], tuple[Any, str, str | None]]
 REGISTRIES: dict[str, dict[str, Any]] = {
     "model": MODELS,
     "gate": GATES,
@@ -26,6 +25,7 @@ REGISTRIES: dict[str, dict[str, Any]] = {
     "method": METHODS,
 }
 _hashes: dict[tuple[str, str], str] = {}
+_adopted: dict[tuple[str, str], str | None] = {}  # a worker cannot read the user's source itself
 _loading: list[str] = []  # the text of the plugin file that is being run
 
 
@@ -71,34 +71,36 @@ def is_plugin(kind: str, name: str) -> bool:
     return (kind, name) in _hashes
 
 
-def source_hash(kind: str, name: str) -> str | None:
-    return _hashes.get((kind, name))
-
-
-def source_hashes(names: Collection[str] | None = None) -> dict[str, str]:
-    """Of each part's own source, and of the user's other functions and constants that it names."""
+def source_hashes(names: Collection[str] | None = None, only: str | None = None) -> dict[str, str]:
+    """Of each part's own source, and of the user's other code and values that it reaches. `only` is a kind."""
     found = {}
     for (kind, name), own in _hashes.items():
-        if names is None or name in names:
+        if (names is None or name in names) and only in (None, kind):
             found[f"{kind} {name!r}"] = own
-            entry = REGISTRIES[kind][name]
-            if uses := _uses(entry.origin if kind == "model" else entry, set()):
-                found[f"code that the {kind} {name!r} uses"] = digest(uses)
+            if reach := _reach(kind, name):
+                found[f"code or a value that the {kind} {name!r} uses"] = reach
     return found
 
 
-def training_parts() -> dict[tuple[str, str], tuple[Any, str]]:
-    """Each registered model, gate and loss with its hash, for another process to `adopt`."""
+def training_parts() -> Parts:
+    """Each registered model, gate and loss with its hashes, for another process to `adopt`."""
     return {
-        (kind, name): (REGISTRIES[kind][name], own)
+        (kind, name): (REGISTRIES[kind][name], own, _reach(kind, name))
         for (kind, name), own in _hashes.items()
         if kind != "method"
     }
 
 
-def adopt(parts: dict[tuple[str, str], tuple[Any, str]]) -> None:
-    for (kind, name), (entry, own) in parts.items():
-        REGISTRIES[kind][name], _hashes[kind, name] = entry, own
+def adopt(parts: Parts) -> None:
+    for (kind, name), (entry, own, reach) in parts.items():
+        REGISTRIES[kind][name], _hashes[kind, name], _adopted[kind, name] = entry, own, reach
+
+
+def _reach(kind: str, name: str) -> str | None:
+    if (kind, name) in _adopted:
+        return _adopted[kind, name]
+    entry = REGISTRIES[kind][name]
+    return reach_hash(entry.origin if kind == "model" else entry)
 
 
 def load_plugins(paths: Iterable[str | Path]) -> None:
@@ -124,52 +126,8 @@ def _register(kind: str, name: str, entry: Any, function: Callable[..., Any]) ->
         raise InputError(f"{name!r} is a built-in {kind}. Give yours another name.")
     REGISTRIES[kind][name] = entry
     _hashes[kind, name] = _source_hash(function)
-
-
-def _uses(function: Any, seen: set[Any]) -> list[Any]:
-    function = function.func if isinstance(function, functools.partial) else function
-    if not inspect.isfunction(function) or function in seen or _is_installed(function):
-        return []
-    seen.add(function)
-    codes = list(_with_inner(function.__code__))
-    found: list[Any] = []
-    try:
-        inspect.getsource(function)
-    except OSError:  # typed at a prompt, so only its bytecode can show an edit
-        found += [(c.co_code.hex(), c.co_names, repr([*filter(_is_constant, c.co_consts)])) for c in codes]
-    named = {name: function.__globals__.get(name) for code in codes for name in code.co_names}
-    named |= inspect.getclosurevars(function).nonlocals
-    named |= {f"default {place}": value for place, value in enumerate(function.__defaults__ or ())}
-    for name, value in sorted(named.items()):
-        if _is_constant(value):
-            found.append((name, repr(value)))
-        elif inspect.isfunction(value) and value not in seen and not _is_installed(value):
-            found.append((name, _source_hash(value), _uses(value, seen)))
-    return found
-
-
-def _with_inner(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for inner in filter(inspect.iscode, code.co_consts):
-        yield from _with_inner(inner)
-
-
-def _is_constant(value: Any) -> bool:
-    return all(map(_is_constant, value)) if isinstance(value, tuple) else isinstance(value, int | float | str)
-
-
-def _is_installed(function: Callable[..., Any]) -> bool:
-    """Libraries are recorded by their versions."""
-    libraries = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parent))
-    return function.__code__.co_filename.startswith(libraries)
+    _adopted.pop((kind, name), None)
 
 
 def _source_hash(function: Callable[..., Any]) -> str:
-    if _loading:
-        return digest(_loading[-1])
-    if isinstance(function, functools.partial):
-        return digest(_source_hash(function.func), repr(function.args), repr(function.keywords))
-    try:
-        return digest(inspect.getsource(function))
-    except (OSError, TypeError):  # typed at a prompt, or not a plain function
-        return digest(getattr(function, "__qualname__", type(function).__qualname__))
+    return digest(_loading[-1]) if _loading else source_hash(function)
