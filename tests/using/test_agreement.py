@@ -6,12 +6,14 @@ import shutil
 import numpy as np
 import pytest
 import samples
+import torch
 from commands import answer
 from PIL import Image
 
 import ktgraph
 from ktgraph.data import fit_image
-from ktgraph.using.export import OPSET, RESIZED, _take_any_size
+from ktgraph.preparation import Preparation
+from ktgraph.using.resizing import Fit
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -45,19 +47,17 @@ def test_from_a_moved_folder(kind, backbone, large_photo, tmp_path, empty_cache)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == list(samples.CLASSES)
     assert str(tmp_path).encode() not in (tmp_path / "model.onnx").read_bytes()
-    for batch, tolerance in ((predicted[:-1], 1e-4), (predicted[-1:], 5e-3)):
+    for batch in (predicted[:-1], predicted[-1:]):
         pixels = np.stack([Image.open(each["path"]).convert("RGB") for each in batch])
         expected = [[each["probabilities"][name] for name in samples.CLASSES] for each in batch]
-        np.testing.assert_allclose(session.run(None, {"image": pixels})[0], expected, atol=tolerance)
+        np.testing.assert_allclose(session.run(None, {"image": pixels})[0], expected, atol=1e-4)
 
 
-def test_the_exported_resize_rounds_as_decoding_does():
-    from onnx import TensorProto, helper
-
-    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in (RESIZED, "out")]
-    graph = helper.make_graph([helper.make_node("Identity", [RESIZED], ["out"])], "resize", *ends)
-    _take_any_size(graph, (19, 23))
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
-    image = np.random.default_rng(0).integers(0, 256, (101, 67, 3), np.uint8)
-    (resized,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"image": image[None]})
-    assert np.mean(resized[0] == fit_image(image, (19, 23), 3)) > 0.99
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("preparation", [Preparation(), Preparation("stretch", resizing="pillow")])
+def test_the_exported_resize_gives_decodings_very_pixels(channels, preparation):
+    random, fit = np.random.default_rng(0), Fit((19, 23), channels, preparation)
+    for height, width in [(19, 23), (1, 1), (2, 700), (38, 46), *random.integers(1, 120, (60, 2))]:
+        image = random.integers(0, 256, (height, width, 3), np.uint8)
+        expected = fit_image(image, (19, 23), channels, preparation)
+        np.testing.assert_array_equal(fit(torch.from_numpy(image[None]))[0], expected)

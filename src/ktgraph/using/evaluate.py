@@ -1,15 +1,22 @@
 """Scoring finished runs on labelled images."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ktgraph.analysis.intervals import Validation, gain, interval
-from ktgraph.console import progress
-from ktgraph.data import LabelledImages, labelled_images
-from ktgraph.errors import InputError
+from ktgraph.console import progress, say
+from ktgraph.data import LabelledImages, labelled_images, listed
+from ktgraph.data.dataset import COPIES
+from ktgraph.data.hashing import look_up
+from ktgraph.data.listing import Listing
+from ktgraph.data.names import class_key
+from ktgraph.data.pixels import dark_notes, is_dark
+from ktgraph.errors import InputError, one_of
 from ktgraph.metrics import accuracy, class_notes, positions, score, tally
+from ktgraph.reading import ReadingOptions
 from ktgraph.training.run import Run, RunLike, open_run
 from ktgraph.using.predict import Predictor
 
@@ -22,22 +29,36 @@ def evaluate(
     *,
     against: RunLike | None = None,
     group_by: str | None = None,
+    copies: str = COPIES[0],
     device: str | None = None,
+    **reading: Unpack[ReadingOptions],
 ) -> dict[str, Any]:
     """Score on the data's test split, or else its val split, or else all its labelled images.
 
     `against` is an older model, which is compared on the images whose labels neither saw.
     """
     run = open_run(run)
-    images = labelled_images(data, run.decoded_size, run.channels, group_by)
+    by_pixels = one_of("--copies", copies, COPIES) == "pixels"
+    listing = _in_the_models_spelling(listed(data, run.classes, group_by, **reading), run)
+    for note in listing.notes:
+        say(note)
+
+    def images_for(model: Run) -> tuple[LabelledImages, NDArray[np.bool_]]:
+        found = labelled_images(
+            listing, model.decoded_size, model.channels, model.preparation, by_pixels=by_pixels
+        )
+        return found, model.has_seen(found.digests, found.signatures, by_pixels=by_pixels)
+
+    images, seen = images_for(run)
     classes = list(dict.fromkeys([*run.classes, *images.classes]))
     truth = positions(images.classes, classes)[images.labels]
-    predicted, seen = _classify(run, images, classes, device), _seen(run, images)
+    predicted = _classify(run, images, classes, device)
 
     def among(kept: NDArray[np.bool_] | slice) -> Validation:
         return Validation(BALANCED, truth[kept], images.groups[kept].view(np.int64))
 
     notes = class_notes(classes, truth, predicted)
+    notes += dark_notes(is_dark(images.images), images.names)
     if unknown := [classes[number] for number in np.unique(truth[truth >= len(run.classes)])]:
         notes.append(
             f"The model does not know {', '.join(map(repr, unknown[:5]))}, so those images count as wrong."
@@ -55,13 +76,14 @@ def evaluate(
         )
     if against is not None:
         other = open_run(against)
-        its_images = labelled_images(data, other.decoded_size, other.channels)
+        its_images, it_saw = images_for(other)
+        places = look_up(images.rows.astype(np.uint64), its_images.rows.astype(np.uint64))
         classes = list(dict.fromkeys([*classes, *other.classes]))
-        fair = ~(seen | _seen(other, its_images))
+        fair = ~(seen | it_saw[places]) & (places >= 0)
         if not fair.any():
             raise InputError("--against: one model or the other was trained on every one of these images.")
         result["against"] = _compare(
-            among(fair), predicted[fair], _classify(other, its_images, classes, device)[fair]
+            among(fair), predicted[fair], _classify(other, its_images, classes, device)[places[fair]]
         )
     return result | {"notes": notes, "skipped": [vars(item) for item in images.skipped]}
 
@@ -80,8 +102,12 @@ def _classify(run: Run, images: LabelledImages, classes: list[str], device: str 
     return positions(run.classes, classes)[np.concatenate(chosen)]
 
 
-def _seen(run: Run, images: LabelledImages) -> NDArray[np.bool_]:
-    return np.isin(images.digests, np.array(run.seen, np.uint64))
+def _in_the_models_spelling(listing: Listing, run: Run) -> Listing:
+    known = {class_key(name): name for name in run.classes}
+    names = {name: known.get(class_key(name), name) for name in set(listing.classes) - set(run.classes)}
+    if not names:
+        return listing
+    return replace(listing, labels=[label and names.get(label, label) for label in listing.labels])
 
 
 def _scores(images: Validation, predicted: NDArray[np.int64]) -> dict[str, Any]:

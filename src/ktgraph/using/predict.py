@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,17 @@ from numpy.typing import NDArray
 
 from ktgraph.console import say
 from ktgraph.data import decode_files, find_images, fit_image
+from ktgraph.data.pixels import dark_notes, is_dark
 from ktgraph.errors import InputError, in_range, one_of
+from ktgraph.preparation import Size
+from ktgraph.reading import Reading, checked_reading
 from ktgraph.training.hardware import choose_device, keep_freed_memory, to_device
 from ktgraph.training.networks import as_input, placed
 from ktgraph.training.run import Run, RunLike, open_run
 
 BATCH_PIXELS = 1 << 17
 Prediction = dict[str, Any]
+Globs = str | Sequence[str]
 
 
 class Predictor:
@@ -37,13 +42,20 @@ class Predictor:
         return self._classifier(as_input(to_device(images, self._device))).softmax(-1).cpu().numpy()
 
 
-def predictions(run: RunLike, images: Any, *, device: str | None = None) -> Iterator[Prediction]:
+def predictions(
+    run: RunLike, images: Any, *, device: str | None = None, exclude: Globs = ()
+) -> Iterator[Prediction]:
     """One prediction at a time, so that memory does not grow with the number of images."""
     run = open_run(run)
-    decoded, predictor = _decoded(run, images), Predictor(run, device)
+    reading = Reading(**checked_reading({"exclude": exclude}))
+    decoded, predictor = _decoded(run, images, reading), Predictor(run, device)
+    notes: list[str] = []
     while batch := list(itertools.islice(decoded, predictor.batch)):
         paths, pixels = zip(*batch, strict=True)
-        for path, row in zip(paths, predictor(np.stack(pixels)).astype(float).round(7), strict=True):
+        stacked = np.stack(pixels)
+        if not notes and (notes := dark_notes(is_dark(stacked), paths)):
+            say(*notes)
+        for path, row in zip(paths, predictor(stacked).astype(float).round(7), strict=True):
             top = int(row.argmax())
             yield {
                 "path": path,
@@ -53,35 +65,41 @@ def predictions(run: RunLike, images: Any, *, device: str | None = None) -> Iter
             }
 
 
-def predict(run: RunLike, images: Any, *, device: str | None = None) -> list[Prediction]:
+def predict(run: RunLike, images: Any, *, device: str | None = None, exclude: Globs = ()) -> list[Prediction]:
     """Label files, folders, PIL images or arrays. Unreadable files are skipped, and named on standard error."""
-    return list(predictions(run, images, device=device))
+    return list(predictions(run, images, device=device, exclude=exclude))
 
 
 def label_next(
-    run: RunLike, images: Any, count: int, *, likeliest: str | None = None, device: str | None = None
+    run: RunLike,
+    images: Any,
+    count: int,
+    *,
+    likeliest: str | None = None,
+    device: str | None = None,
+    exclude: Globs = (),
 ) -> list[Prediction]:
     """The images most worth labelling: the least confident, or the `likeliest` to be of one class."""
     run = open_run(run)
     in_range("--next", count, 1, whole=True)
-    found = predictions(run, images, device=device)
+    found = predictions(run, images, device=device, exclude=exclude)
     if likeliest is None:
         return heapq.nsmallest(count, found, key=lambda each: each["confidence"])
     one_of("--likeliest", likeliest, run.classes)
     return heapq.nlargest(count, found, key=lambda each: each["probabilities"][likeliest])
 
 
-def _decoded(run: Run, images: Any) -> Iterator[tuple[str | None, NDArray[np.uint8]]]:
-    size, channels = run.decoded_size, run.channels
+def _decoded(run: Run, images: Any, reading: Reading) -> Iterator[tuple[str | None, NDArray[np.uint8]]]:
+    size, channels, preparation = run.decoded_size, run.channels, run.preparation
     for is_path, alike in itertools.groupby(
-        _each(images, channels), lambda image: isinstance(image, str | Path)
+        _each(images, size, channels), lambda image: isinstance(image, str | Path)
     ):
         if not is_path:
-            yield from ((None, fit_image(image, size, channels)) for image in alike)
+            yield from ((None, fit_image(image, size, channels, preparation)) for image in alike)
             continue
         paths: Sequence[str | Path] = list(alike)
         readable = 0
-        for path, pixels in decode_files(find_images(paths), size, channels):
+        for path, pixels in decode_files(find_images(paths, reading), size, channels, preparation):
             if isinstance(pixels, str):
                 say(f"Skipped {path}: {pixels}")
             else:
@@ -91,9 +109,21 @@ def _decoded(run: Run, images: Any) -> Iterator[tuple[str | None, NDArray[np.uin
             raise InputError(f"there is no readable image in {', '.join(map(str, paths[:3]))}.")
 
 
-def _each(images: Any, channels: int) -> Iterable[Any]:
+def _may_be_flat_rows(shape: Sequence[int], size: Size) -> bool:
+    """Its rows are as long as the model's images, or as square images and far longer than it is high."""
+    values = [shape[1] / channels for channels in (1, 3)]
+    is_long = shape[1] / shape[0] > 4 * size[1] / size[0]
+    return size[0] * size[1] in values or (is_long and any(math.sqrt(each).is_integer() for each in values))
+
+
+def _each(images: Any, size: Size, channels: int) -> Iterable[Any]:
     """An array with three axes is one image if its first or last is channels, or else a stack of grey ones."""
     shape: Sequence[int] = getattr(images, "shape", ())
+    if len(shape) == 2 and _may_be_flat_rows(shape, size):
+        raise InputError(
+            f"an array of shape {tuple(shape)} could be {shape[0]} flattened images. If so, reshape it to N×H×W or "
+            "N×H×W×C. If it is one grey image, give it in a list."
+        )
     one_array = len(shape) == 2 or (len(shape) == 3 and (shape[-1] in (1, 3, 4) or shape[0] == channels))
     return (
         [images]
