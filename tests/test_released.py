@@ -9,9 +9,11 @@ import pytest
 from commands import answer, printed
 from PIL import Image
 
+import ktgraph
 from ktgraph.training import jobs
 
 ARCHIVES = sorted(Path(__file__).with_name("fixtures").glob("*.zip"))
+PHOTOS = sorted(Path(__file__).with_name("fixtures").glob("photos/*.zip"))
 PLUGIN = {"plugin": "plugin.py"}
 
 
@@ -33,7 +35,7 @@ def restricted(found, stored):
 
 
 def test_there_are_fixtures():
-    assert ARCHIVES
+    assert ARCHIVES and PHOTOS
 
 
 @pytest.mark.parametrize("name", ["run", "study"])
@@ -59,6 +61,23 @@ def test_a_run_is_evaluated_exported_and_used_as_a_teacher(expected):
     pixels = np.stack([Image.open(path).convert("RGB") for path in sorted(Path("images").iterdir())])
     (found,) = onnxruntime.InferenceSession("model.onnx").run(None, {"image": pixels})
     np.testing.assert_allclose(found, probabilities(expected["predictions"]["run"]), atol=1e-4)
+
+
+@pytest.mark.parametrize("expected", PHOTOS, ids=lambda archive: archive.stem, indirect=True)
+def test_work_on_photos_keeps_its_reading_and_preparation(expected):
+    stored = probabilities(expected["predictions"])
+    np.testing.assert_allclose(probabilities(answer("predict", "run", "images", **PLUGIN)), stored, atol=1e-4)
+    assert answer("train", "supervised", out="run", **PLUGIN)["resumed_from_step"] == 30
+    assert ktgraph.train("supervised", ktgraph.load_data("photos"), out="run", **PLUGIN).result["steps"] == 30
+    assert answer("evaluate", "run", "--literal", data="photos", **PLUGIN)["seen"]
+    rows = answer("compare", out="comparison", methods="supervised,fixmatch", **PLUGIN)["rows"]
+    assert restricted(rows[:1], expected["rows"]) == expected["rows"]
+
+    onnxruntime = pytest.importorskip("onnxruntime")
+    answer("export", "run", out="model.onnx", **PLUGIN)
+    tall = np.asarray(Image.open("images/tall.png"))
+    (found,) = onnxruntime.InferenceSession("model.onnx").run(None, {"image": tall[None]})
+    np.testing.assert_allclose(found, stored[-1:], atol=1e-4)
 
 
 def test_a_study_is_read_whole(expected):

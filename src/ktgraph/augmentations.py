@@ -1,8 +1,7 @@
 """The names of the augmentations, and which of them suit an image type."""
 
-from collections.abc import Iterable
-
-from ktgraph.errors import one_of
+from collections.abc import Mapping
+from typing import Any
 
 RANDAUGMENT = (
     "autocontrast",
@@ -17,15 +16,20 @@ RANDAUGMENT = (
     "shear",
     "translate",
 )
-AUGMENTATIONS = ("shift", "flip", "warp", "noise", *RANDAUGMENT, "cutout")
-TINY_SIDE = 11
+AUGMENTATIONS = ("shift", "flip", "reframe", "warp", "noise", *RANDAUGMENT, "cutout")
+TINY_SIDE, REFRAMED_FROM = 11, 24
 
 
-def choose_augmentations(channels: int, side: int, flip: bool | None, off: Iterable[str]) -> tuple[str, ...]:
+def choose_augmentations(
+    channels: int, side: int, given: Mapping[str, Any], *, reframes: bool
+) -> tuple[str, ...]:
     # A whole pixel is a large move in a tiny image, and greyscale ones are often digits, text or scans.
     tiny_grey = channels == 1 and side <= TINY_SIDE
     chosen = {"warp", "noise", "cutout"} if tiny_grey else {"shift", *RANDAUGMENT, "cutout"}
-    if flip or (flip is None and channels == 3):
-        chosen.add("flip")
-    chosen -= {one_of("--no-augment", name, AUGMENTATIONS) for name in off}
-    return tuple(name for name in AUGMENTATIONS if name in chosen)
+    chosen |= {"reframe"} if reframes and side >= REFRAMED_FROM else set()
+    chosen |= asked_for(given) | ({"flip"} if channels == 3 and "flip" not in given else set())
+    return tuple(name for name in AUGMENTATIONS if name in chosen and name not in given.get("no_augment", ()))
+
+
+def asked_for(given: Mapping[str, Any]) -> set[str]:
+    return {*given.get("augment", ()), *["flip"] * given.get("flip", False)}

@@ -149,3 +149,12 @@ def test_a_published_network_starts_undecided_so_that_its_first_gradients_are_sm
     options = samples.QUICK | {"model": "timm:test_resnet", "lr": 1e-9, "steps": 1, "image_size": 32}
     ktgraph.train("supervised", data, out=tmp_path / "run", **options)
     assert np.abs(samples.weights(tmp_path / "run")["network.network.fc.weight"]).max() < 0.002
+
+
+@pytest.mark.parametrize("prefix", ["timm/", "hf-hub:timm/", "hf_hub:timm/", "timm:"])
+def test_a_backbone_as_the_hub_spells_it(hub, backbone, data, tmp_path, prefix):
+    hub.append(backbone / "model.safetensors")
+    result = answer(
+        "train", "supervised", data=data, out=tmp_path / "run", backbone=f"{prefix}test_resnet", **HEAD
+    )
+    assert result["model"]["backbone"] == "test_resnet"

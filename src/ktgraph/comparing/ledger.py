@@ -8,11 +8,10 @@ from ktgraph import plugins
 from ktgraph.canonical import key_of_canonical
 from ktgraph.data import Splits
 from ktgraph.errors import InputError
-from ktgraph.folders import write_manifest
+from ktgraph.folders import WEIGHTS, write_manifest
 from ktgraph.graph import Graph
 from ktgraph.storage import digest, file_digest
 from ktgraph.training.preparing import fingerprint
-from ktgraph.training.run import WEIGHTS
 
 CHECKPOINTS = "checkpoints"
 

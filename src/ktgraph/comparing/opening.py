@@ -57,7 +57,8 @@ def with_manifest(folder: Path, opened: Opened, given: Mapping[str, Any], reques
         preparing.split_again(data, workshop, earlier, folder)
         manifest = preparing.with_new_places(earlier, data, given)
     else:
-        manifest = preparing.manifest(workshop, data, preparing.split(data, workshop, None), given, ())
+        splits = preparing.first_split(data, workshop, given)
+        manifest = preparing.manifest(workshop, data, splits, given, ())
         # Plugins and teachers belong to single rows: a change trains those again, and need not be refused.
         backbone = {name: key for name, key in manifest["dependencies"].items() if name == "backbone"}
         manifest |= {"dependencies": backbone, "teachers": [], "seconds": 0.0, "splits": {}, "searches": {}}

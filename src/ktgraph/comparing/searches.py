@@ -63,6 +63,7 @@ class Searches:
         if not (found and found["graph"] and found["asked"] == self._asked(folder)):
             say(f"\n{method.name}{f' with {labels:,} labels' if labels else ''}, in {folder}")
             data = WithoutTest(self._opened.data_for(labels, SEED_SHIFT))
+            data.preparation = self._opened.workshop.settings.preparation
             try:
                 search(data, out=folder, **options | dict(placement), **self._settings(data))
             except InputError as error:
@@ -113,6 +114,7 @@ class Searches:
         options = {name: v for name, v in settings.to_dict().items() if name in Options.__annotations__}
         options |= {
             "seed": settings.seed + SEED_SHIFT,
+            "augment": settings.augmentations,
             "aux_models": self._given.get("aux_models"),  # otherwise they are the space's to choose
             "pool_size": data.counts["unlabelled"] if settings.pool_size is None else settings.pool_size,
             "image_size": self._given.get("image_size"),  # as an option, it makes images square

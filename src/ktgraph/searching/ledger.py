@@ -1,6 +1,7 @@
 """The only writer of a study's records and files. It keeps the book in step with them."""
 
 import bisect
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from ktgraph.training.jobs import Outcome
 CHECKPOINTS, KEPT = "checkpoints", "weights"
 PREDICTIONS = ":predictions"
 LEADERS = 5
+TRIAL_FILE = re.compile(r"(?:all-labels-)?(\w+)-\d+-\d+\.safetensors")
 
 
 class Ledger:
@@ -136,7 +138,8 @@ class Ledger:
         """Remove all weights but those of `spared`, and every checkpoint."""
         wanted = set(map(self._kept, spared))
         for path in (*(self.folder / KEPT).glob("*"), *(self.folder / CHECKPOINTS).glob("*")):
-            if path not in wanted:
+            found = TRIAL_FILE.fullmatch(path.name)
+            if found and found[1] in self.book.graphs and path not in wanted:
                 path.unlink()
 
     def _rank(self, trials: Iterable[Trial]) -> None:

@@ -92,7 +92,7 @@ def new_study(data: Dataset, given: Mapping[str, Any], options: SearchOptions, s
     if options.strategy == "exhaustive":
         plan.space.require_listable()
     preparing.announce(plan.workshop, data)
-    splits = preparing.split(data, plan.workshop, given.get("keep_splits"))
+    splits = preparing.first_split(data, plan.workshop, given)
     if not len(splits.validated):
         raise InputError(
             "a search needs validation images, and each class has only one label or one group. "

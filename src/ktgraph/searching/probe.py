@@ -25,6 +25,7 @@ def slowness(workshop: Workshop) -> float:
     blank = Splits(
         classes=tuple(workshop.classes),
         images=images,
+        signatures=images[:0],
         digests=rows.astype(np.uint64),
         labels=rows % 2,
         groups=rows,

@@ -17,7 +17,7 @@ from ktgraph.space import Keep, Space
 from ktgraph.spaces import SpaceLike
 from ktgraph.study import RECORDS, Study
 from ktgraph.training import preparing
-from ktgraph.winners import BEST, restore
+from ktgraph.winners import has_winner, restore
 
 DEMO: dict[str, Any] = {"labels": 30, "model": "tiny", "aux_models": "tiny,ema", "budget": "2m"}
 
@@ -77,9 +77,7 @@ def search(
         records = stack.enter_context(closing(Records(folder / RECORDS, create=True)))
         round = _current_round(records, opened.manifest["search"], asked)
         _announce(round, opened.manifest["search"])
-        if not (folder / BEST).exists() and (
-            result := Study(folder).result
-        ):  # a kill fell between two renames
+        if not has_winner(folder) and (result := Study(folder).result):  # a kill fell between two renames
             restore(folder, result["round"])
         run_rounds(folder, records, opened, asked, started)
     return Study(folder)

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ktgraph.preparation import PADDING
 from ktgraph.training.hardware import to_device
 from ktgraph.training.operations import GREY, OPERATIONS, identity, resample, signed, to_bytes
 
@@ -24,11 +25,15 @@ SHIFT, FLIP, WARP, NOISE, OPERATION, STRENGTH, CUTOUT = (
 )
 COLUMNS = 16
 NOISE_STARTS = 1 << 16
+REFRAME, ASPECT, UPRIGHT = 3, 4, 5  # the warp's columns, as the two do not go together
+REFRAMED_SHARE = 0.25
 
 
 def augment(images: Tensor, draws: NDArray[np.float32], names: Collection[str], *, strong: bool) -> Tensor:
     """`images` are uint8 N×H×W×C. The draws come from the host, so nothing is read back from the device."""
     drawn = to_device(draws, images.device)
+    if "reframe" in names:
+        images = _reframe(images, draws, drawn)
     if "shift" in names or "flip" in names:
         images = _shift_and_flip(images, drawn, "shift" in names, "flip" in names)
     if "warp" in names or "noise" in names:
@@ -57,6 +62,21 @@ def _shift_and_flip(images: Tensor, drawn: Tensor, shift: bool, flip: bool) -> T
         count, 1, -1
     )
     return lines.gather(2, places.expand(lines.shape)).view(images.shape)
+
+
+def _reframe(images: Tensor, draws: NDArray[np.float32], drawn: Tensor) -> Tensor:
+    """Some images, as decoding would show them in a frame up to twice as wide or tall: smaller, between bars."""
+    rows = to_device(np.flatnonzero(draws[:, REFRAME] < REFRAMED_SHARE), images.device)
+    if not len(rows):
+        return images
+    aspect, upright = 1 + drawn[rows, ASPECT], (drawn[rows, UPRIGHT] < 0.5).view(-1, 1, 1)
+    down, across = (
+        (torch.arange(side, device=images.device) + 0.5 - side / 2).abs() * aspect[:, None] > side / 2
+        for side in images.shape[1:3]
+    )
+    bars = across[:, None].where(upright, down[:, :, None])
+    smaller = to_bytes(resample(images[rows].float(), zoom=aspect, smooth=True))
+    return images.index_copy(0, rows, smaller.masked_fill(bars[..., None], PADDING))
 
 
 def _warp_and_noise(images: Tensor, drawn: Tensor, names: Collection[str], scale: float) -> Tensor:

@@ -37,9 +37,7 @@ def resolve(
     model = given.get("model", head if backbone != NO_BACKBONE else _from_scratch(data))
     device = choose_device(given.get("device"))
     fastest = given.get("precision", "bf16" if has_fast_bf16(device) else "fp32")
-    augmentations = choose_augmentations(
-        data.channels, max(decoded_size), given.get("flip"), given.get("no_augment", ())
-    )
+    augmentations = default_augmentations(given, data, models)
     large = max(decoded_size) > PHOTO_SIDE and find_model(model).reads == "pixels" and device == "cpu"
     settings = Settings(
         model=model,
@@ -47,6 +45,7 @@ def resolve(
         backbone=backbone,
         image_size=side,
         decoded_size=decoded_size,
+        preparation=data.preparation,
         flip="flip" in augmentations,
         no_augment=given.get("no_augment", ()),
         augmentations=augmentations,
@@ -84,6 +83,15 @@ def open_workshop(settings: Settings, data: Dataset, teachers: Sequence[str]) ->
     for folder in teachers:
         workshop.add_teacher(folder)
     return workshop
+
+
+def default_augmentations(
+    given: Mapping[str, Any], data: Dataset, models: Sequence[str] = ()
+) -> tuple[str, ...]:
+    """A user's next files may have another shape. A backbone copes with that, and a network must learn to."""
+    backbone, _, size = backbone_and_sizes(given, data, models)
+    is_head = backbone != NO_BACKBONE and _is_head(given.get("model", DEFAULT_HEAD))
+    return choose_augmentations(data.channels, max(size), given, reframes=data.is_files and not is_head)
 
 
 def weight_decay(model: str, data: Dataset) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ktgraph.canonical import graph_key
-from ktgraph.folders import write_manifest
+from ktgraph.folders import GRAPH, HISTORY, SEEN, SIGNATURES, WEIGHTS, write_manifest
 from ktgraph.graph import Graph
 from ktgraph.graph_file import to_yaml
 from ktgraph.metrics import accuracy, class_notes, score, tally
@@ -21,7 +21,6 @@ from ktgraph.training.classifier import Classifier
 from ktgraph.training.jobs import Outcome
 from ktgraph.training.networks import as_input
 from ktgraph.training.preparing import save_splits
-from ktgraph.training.run import GRAPH, HISTORY, SEEN, WEIGHTS
 from ktgraph.training.trainer import Trainer
 
 LATENCY_RUNS = 5
@@ -45,9 +44,12 @@ def deliver(
     write_text(folder / HISTORY, json.dumps(outcome.history))
     save_splits(folder, splits)
 
-    seen = set(splits.digests[trainer.data[fold].fold.labelled].tolist())
-    seen.update(*(workshop.finished[node.checkpoint].seen for node in graph.nodes if node.checkpoint))
+    labelled = trainer.data[fold].fold.labelled
+    teachers = [workshop.finished[node.checkpoint] for node in graph.nodes if node.checkpoint]
+    seen = set(splits.digests[labelled].tolist()).union(*(run.seen for run in teachers))
     write_text(folder / SEEN, json.dumps([f"{value:x}" for value in sorted(seen)]))
+    signatures = np.concatenate([splits.signatures[labelled], *(run.seen_signatures for run in teachers)])
+    save_tensors(folder / SIGNATURES, {"signatures": torch.from_numpy(np.unique(signatures, axis=0))})
 
     layout = {
         "model": settings.model,

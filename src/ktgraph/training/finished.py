@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -47,10 +46,11 @@ def teacher_model(run: Run, classes: Sequence[str], backbone: BackboneSpec | Non
     )
 
 
-def refuse_leaks(run: Run, splits: Splits) -> None:
-    seen = np.array(run.seen, np.uint64)
+def refuse_leaks(run: Run, splits: Splits, *, by_pixels: bool) -> None:
     for part, rows in (("validation", splits.validated), ("test", splits.test)):
-        if len(leaked := rows[np.isin(splits.digests[rows], seen)]):
+        if len(
+            leaked := rows[run.has_seen(splits.digests[rows], splits.signatures[rows], by_pixels=by_pixels)]
+        ):
             raise InputError(
                 f"the teacher {run.folder} was trained on the labels of {len(leaked):,} of this data's {part} "
                 f"images, such as {splits.names[leaked[0]]}, so the score would be too high. "

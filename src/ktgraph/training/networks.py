@@ -58,5 +58,9 @@ def _initial(model: Model, name: str, inputs: int, classes: int, seed: int, init
     return network
 
 
+def forget_initial_weights() -> None:
+    _initial.cache_clear()
+
+
 def placed(network: nn.Module, device: torch.device) -> nn.Module:
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

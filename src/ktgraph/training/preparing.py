@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -11,18 +11,20 @@ from typing import Any
 import torch
 
 from ktgraph import __version__, plugins
+from ktgraph.augmentations import asked_for
 from ktgraph.console import say
 from ktgraph.data import Dataset, Splits, load_data
 from ktgraph.errors import InputError
+from ktgraph.folders import SPLITS, WEIGHTS
 from ktgraph.settings import DATA_OPTIONS, NO_BACKBONE, Settings, duration, refuse_conflicts
-from ktgraph.storage import cache_folder, digest, file_digest, write_text
+from ktgraph.storage import cache_entries, digest, file_digest, write_text
 from ktgraph.training.clock import Clock
 from ktgraph.training.defaults import open_workshop
 from ktgraph.training.features import FeatureCache
 from ktgraph.training.finished import refuse_leaks
 from ktgraph.training.hardware import choose_device
+from ktgraph.training.invariance import harmful_augmentations
 from ktgraph.training.pool import pool_size, preparing_seconds
-from ktgraph.training.run import SPLITS, WEIGHTS
 from ktgraph.training.trainer import Trainer
 from ktgraph.training.workshop import Workshop
 
@@ -34,10 +36,15 @@ def open_data(
     options = {name: given[name] for name in DATA_OPTIONS if name in given}
     if earlier:
         stored = earlier["data"]["options"]
-        refuse_conflicts(folder, {name: v for name, v in options.items() if name != "unlabelled"}, stored)
+        asked = {name: value for name, value in options.items() if name != "unlabelled"}
+        refuse_conflicts(folder, asked, dict.fromkeys(DATA_OPTIONS) | stored)
         source = earlier["data"]["origin"] if source is None else source
         if not isinstance(source, Dataset):
             options = {**stored, **options}
+        else:
+            options |= {
+                name: stored[name] for name in ("literal", "copies") if stored[name] != source.options[name]
+            }
     if source is None:
         why = f"{folder} was made from data in memory" if earlier else f"{folder} holds no work to resume"
         raise InputError(f"--data is needed: {why}.")
@@ -50,7 +57,8 @@ def resume_workshop(
     given: Mapping[str, Any], earlier: Mapping[str, Any], data: Dataset, folder: Path
 ) -> Workshop:
     stored = Settings.from_dict(earlier["settings"])
-    refuse_conflicts(folder, given, stored.to_dict() | earlier["given"])
+    augment = [name for name in given.get("augment", ()) if name in stored.augmentations]
+    refuse_conflicts(folder, given, stored.to_dict() | earlier["given"] | {"augment": augment})
     settings = replace(
         stored,
         methods=tuple(earlier.get("known_methods", {}).values()),  # a study keeps those that it began with
@@ -69,13 +77,32 @@ def split(data: Dataset, workshop: Workshop, splits_of: str | Path | None) -> Sp
         previous = json.loads(Path(splits_of, SPLITS).read_bytes())
     splits = data.split(
         settings.decoded_size,
+        preparation=settings.preparation,
         max_unlabelled=settings.pool_size,
         cross_validate=settings.cross_validate,
         previous=previous,
     )
     for run in workshop.finished.values():
-        refuse_leaks(run, splits)
+        refuse_leaks(run, splits, by_pixels=data.options["copies"] == "pixels")
     return splits
+
+
+def first_split(data: Dataset, workshop: Workshop, given: Mapping[str, Any]) -> Splits:
+    """The splits of new work. Its labelled images settle the augmentations."""
+    splits = split(data, workshop, given.get("keep_splits"))
+    names = harmless(workshop.settings.augmentations, splits, given)
+    workshop.settings = replace(workshop.settings, augmentations=names, flip="flip" in names)
+    return splits
+
+
+def harmless(names: Sequence[str], splits: Splits, given: Mapping[str, Any]) -> tuple[str, ...]:
+    """The augmentations that keep the classes apart, and those that the user asked for."""
+    harmful = harmful_augmentations(splits, set(names) - asked_for(given))
+    for name, (one, other) in harmful.items():
+        say(
+            f"The augmentation {name} is off, as it makes {one!r} and {other!r} alike. To keep it: --augment {name}"
+        )
+    return tuple(name for name in names if name not in harmful)
 
 
 def split_again(data: Dataset, workshop: Workshop, earlier: Mapping[str, Any], folder: Path) -> Splits:
@@ -92,7 +119,7 @@ def split_again(data: Dataset, workshop: Workshop, earlier: Mapping[str, Any], f
             f"Name a new --out; with --keep-splits {folder}, the old images keep their splits."
         )
     for name, before_hash in earlier["dependencies"].items():
-        if (now_hash := dependencies.get(name)) is None:
+        if (now_hash := dependencies.get(name)) is None and not name.endswith(" uses"):
             raise InputError(f"{folder} uses the {name}, which needs its --plugin again.")
         if now_hash != before_hash:
             raise InputError(
@@ -140,7 +167,17 @@ def with_new_places(earlier: Mapping[str, Any], data: Dataset, given: Mapping[st
     """An earlier manifest, with the data's location and the device as they are now."""
     moved = {"origin": data.origin, "options": data.options} if data.origin else {}
     device = {"device": given["device"]} if "device" in given else {}
-    return {**earlier, "data": earlier["data"] | moved, "given": earlier["given"] | device}
+    # Work of an earlier format learns here what its parts use.
+    reached = {
+        k: v for k, v in plugins.source_hashes().items() if any(name in k for name in earlier["dependencies"])
+    }
+    dependencies = reached | earlier["dependencies"]
+    return {
+        **earlier,
+        "data": earlier["data"] | moved,
+        "given": earlier["given"] | device,
+        "dependencies": dependencies,
+    }
 
 
 def save_splits(folder: Path, splits: Splits) -> None:
@@ -177,7 +214,7 @@ def announce(workshop: Workshop, data: Dataset) -> None:
 
 def uncached_seconds(workshop: Workshop, data: Dataset) -> float:
     """What preparing really takes. Only the images can say what is cached, so they are read if anything is."""
-    if not any(cache_folder("features" if workshop.backbone else "images").iterdir()):
+    if not cache_entries("features" if workshop.backbone else "images"):
         return preparing_seconds(workshop, data)
     began, splits = time.monotonic(), split(data, workshop, None)
     if not workshop.backbone:

@@ -1,20 +1,20 @@
 """A sheet of images as the model sees them under each view."""
 
+import io
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps, PngImagePlugin
 
-from ktgraph.augmentations import choose_augmentations
 from ktgraph.errors import InputError
+from ktgraph.outputs import MARK, output_path, write_output
 from ktgraph.settings import Options, checked
-from ktgraph.storage import replacing
 from ktgraph.training.augment import COLUMNS, augment
-from ktgraph.training.defaults import backbone_and_sizes
+from ktgraph.training.defaults import backbone_and_sizes, default_augmentations
 from ktgraph.training.draws import Sampler, seed_of, uniform
-from ktgraph.training.preparing import open_data
+from ktgraph.training.preparing import harmless, open_data
 
 IMAGES, CELL, GAP, MARGIN = 10, 96, 4, 84
 ROWS = ("decoded", "weak", "weak", "strong", "strong", "strong")
@@ -22,13 +22,16 @@ ROWS = ("decoded", "weak", "weak", "strong", "strong", "strong")
 
 def preview(data: Any, out: str | Path, **options: Unpack[Options]) -> Path:
     """Write a PNG with a column for each of ten labelled images, and a row for each draw of a view."""
-    given, path = checked(options), Path(out)
-    if path.suffix.lower() != ".png":
-        raise InputError(f"--preview: {out} must be a file whose name ends in .png.")
+    given, path = checked(options), output_path("--preview", out, ".png")
     dataset = open_data(data, given, None, path)
+    if dataset.origin and path.resolve().parent.parent.is_relative_to(Path(dataset.origin).resolve()):
+        raise InputError(
+            f"--preview: {out} would be read as one of the data's images. Choose another folder."
+        )
     *_, size = backbone_and_sizes(given, dataset)
-    names = choose_augmentations(dataset.channels, max(size), given.get("flip"), given.get("no_augment", ()))
+    names = default_augmentations(given, dataset)
     splits = dataset.split(size, max_unlabelled=0)
+    names = harmless(names, splits, given)
     rows = Sampler(splits.labelled, splits.labels[splits.labelled], seed=0).at(np.arange(IMAGES))
     images = torch.from_numpy(splits.images[rows])
 
@@ -41,9 +44,9 @@ def preview(data: Any, out: str | Path, **options: Unpack[Options]) -> Path:
         seen = augment(images, draws, names, strong=view == "strong") if line else images
         for column, pixels in enumerate(seen.expand(-1, -1, -1, 3).numpy()):
             scaling = Image.Resampling.NEAREST if max(size) <= CELL else Image.Resampling.BILINEAR
-            sheet.paste(
-                Image.fromarray(pixels).resize((CELL, CELL), scaling), (MARGIN + column * (CELL + GAP), top)
-            )
-    with replacing(path) as temporary:
-        sheet.save(temporary)
-    return path
+            cell = ImageOps.pad(Image.fromarray(pixels), (CELL, CELL), scaling, "white")
+            sheet.paste(cell, (MARGIN + column * (CELL + GAP), top))
+    content, about = io.BytesIO(), PngImagePlugin.PngInfo()
+    about.add_text("Software", MARK)
+    sheet.save(content, "PNG", pnginfo=about)
+    return write_output("--preview", path, content.getvalue())

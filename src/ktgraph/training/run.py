@@ -7,23 +7,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ktgraph.console import say
+from ktgraph.data.copies import WIDTH, Signatures, has_copy_among
+from ktgraph.data.hashing import Hashes
 from ktgraph.errors import InputError
-from ktgraph.folders import manifest_path, read_manifest
+from ktgraph.folders import GRAPH, HISTORY, SEEN, SIGNATURES, WEIGHTS, manifest_path, read_manifest
 from ktgraph.graph import Graph
 from ktgraph.graph_file import parse
-from ktgraph.winners import BEST
+from ktgraph.plugins import source_hashes
+from ktgraph.preparation import Preparation
+from ktgraph.winners import BEST, has_winner
 from ktgraph.yaml_file import read_yaml
 
 if TYPE_CHECKING:
     from ktgraph.training.classifier import Classifier
-
-GRAPH, WEIGHTS, SPLITS, HISTORY, SEEN = (
-    "graph.yaml",
-    "model.safetensors",
-    "splits.json",
-    "history.json",
-    "seen.json",
-)
 
 
 class Run:
@@ -32,7 +32,7 @@ class Run:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         if manifest_path(self.folder, "study").exists():
-            if not (self.folder / BEST).is_dir():
+            if not has_winner(self.folder):
                 raise InputError(f"{folder} has no winner yet. Finish it: ktgraph search --out {folder}")
             self.folder /= BEST
         self.manifest = read_manifest(self.folder, "run")
@@ -59,6 +59,25 @@ class Run:
         return [int(text, 16) for text in json.loads((self.folder / SEEN).read_bytes())]
 
     @property
+    def seen_signatures(self) -> Signatures:
+        """Of the same images, so that copies of them can be found. Runs before format 3 have none."""
+        path = self.folder / SIGNATURES
+        if self.manifest["format"] < 3 and not path.exists():
+            return np.empty((0, WIDTH), np.uint8)
+        from ktgraph.training.checkpoints import load_tensors
+
+        return load_tensors(path)["signatures"].numpy()
+
+    def has_seen(self, digests: Hashes, signatures: Signatures, *, by_pixels: bool) -> NDArray[np.bool_]:
+        """Which of these images, or copies of them, had their labels seen."""
+        same = np.isin(digests, np.array(self.seen, np.uint64))
+        return same | has_copy_among(signatures, self.seen_signatures) if by_pixels else same
+
+    @property
+    def preparation(self) -> Preparation:
+        return Preparation.from_dict(self.manifest["settings"]["preparation"])
+
+    @property
     def decoded_size(self) -> tuple[int, int]:
         height, width = self.manifest["settings"]["decoded_size"]
         return height, width
@@ -79,6 +98,12 @@ class Run:
         from ktgraph.training.checkpoints import load_tensors
         from ktgraph.training.classifier import Classifier
 
+        model, then = self.manifest["classifier"]["model"], self.manifest["dependencies"]
+        if any(then.get(name, now) != now for name, now in source_hashes([model], "model").items()):
+            say(
+                f"The code of the model {model!r} has been edited since {self.folder} was trained. If the edit "
+                "changes what the model computes, its answers are not those that were scored."
+            )
         return Classifier.restore(
             self.manifest["classifier"], len(self.classes), load_tensors(self.folder / WEIGHTS)
         )

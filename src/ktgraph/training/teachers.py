@@ -11,7 +11,7 @@ from ktgraph import __version__
 from ktgraph.canonical import canonical
 from ktgraph.errors import InputError
 from ktgraph.graph import LABEL, TARGET, Graph, Node
-from ktgraph.storage import cache_folder, digest
+from ktgraph.storage import cache_entry, digest
 from ktgraph.training.bank import State
 from ktgraph.training.checkpoints import copied, load_tensors, restore, save_tensors
 from ktgraph.training.clock import Clock
@@ -49,6 +49,7 @@ def teacher_path(trainer: Trainer, node: PlannedNode, fold: int, seed: int) -> P
     settings, data, model = trainer.settings, trainer.data[fold], trainer.workshop.model(node.model)
     identity: list[object] = [
         [getattr(settings, name) for name in SETTINGS_THAT_MATTER],
+        vars(settings.preparation),
         (trainer.workshop.identity(node.model), node.init, seed, settings.lr_of(model)),
         (data.labelled_fingerprint, trainer.workshop.channels, trainer.device.type),
         (__version__, torch.__version__),
@@ -56,7 +57,7 @@ def teacher_path(trainer: Trainer, node: PlannedNode, fold: int, seed: int) -> P
     if model.reads != "pixels" and trainer.workshop.backbone:  # features are centred on the pool's mean
         identity += [trainer.workshop.backbone.spec.key, settings.backbone_precision, settings.draws]
         identity += [data.pool_fingerprint]
-    return cache_folder("teachers") / f"{digest(identity)}.safetensors"
+    return cache_entry("teachers", f"{digest(identity)}.safetensors")
 
 
 def teacher_jobs(trainer: Trainer, plan: Plan, folds: Sequence[int], seed: int) -> dict[Path, TeacherJob]:
@@ -77,7 +78,7 @@ def pretrained_weights(trainer: Trainer, plan: Plan, fold: int, seed: int, clock
 
 
 def train_teacher(trainer: Trainer, job: TeacherJob, clock: Clock) -> State:
-    if job.path.exists():
+    with suppress(InputError):  # it is not cached, or is damaged
         return load_tensors(job.path)
     plan, steps = teacher_plan(job.node), trainer.settings.steps
     cohort = trainer.cohort([plan], job.fold, job.seed, steps, points=1, pretrained={})

@@ -9,7 +9,7 @@ from ktgraph.canonical import canonical_with_names, key_of_canonical
 from ktgraph.console import progress, say
 from ktgraph.data import Dataset
 from ktgraph.errors import InputError
-from ktgraph.folders import earlier_manifest, locked, manifest_path, write_manifest
+from ktgraph.folders import SPLITS, earlier_manifest, locked, manifest_path, write_manifest
 from ktgraph.graph import RUN_PREFIX, Graph
 from ktgraph.methods import GraphLike, load_graph
 from ktgraph.metrics import accuracy
@@ -24,7 +24,7 @@ from ktgraph.training.jobs import Job, Outcome, run_job
 from ktgraph.training.objective import check_parts
 from ktgraph.training.plan import plan_of
 from ktgraph.training.pool import fit_to_time
-from ktgraph.training.run import SPLITS, Run
+from ktgraph.training.run import Run
 from ktgraph.training.trainer import Trainer
 from ktgraph.training.workshop import Workshop
 
@@ -72,7 +72,7 @@ def train(
             run.result["resumed_from_step"] = workshop.settings.steps
             return run
     else:
-        splits = preparing.split(dataset, workshop, given.get("keep_splits"))
+        splits = preparing.first_split(dataset, workshop, given)
     clock = Clock(workshop.settings.checkpoint_every)
     trainer = preparing.open_trainer(workshop, splits, clock)
 

@@ -17,7 +17,7 @@ from ktgraph.training.cost import BYTES_PER_ACTIVATION, Profile, profile, work_r
 from ktgraph.training.embedding import Tap, find_tap, projector_work
 from ktgraph.training.finished import teacher_model
 from ktgraph.training.hardware import has_fast_bf16
-from ktgraph.training.networks import build_network
+from ktgraph.training.networks import build_network, forget_initial_weights
 from ktgraph.training.plan import Plan, PlannedNode
 from ktgraph.training.published import Backbone
 from ktgraph.training.run import Run
@@ -34,6 +34,7 @@ class Workshop:
         self, settings: Settings, classes: Sequence[str], channels: int, backbone: Backbone | None
     ) -> None:
         self.settings, self.classes, self.channels, self.backbone = settings, classes, channels, backbone
+        forget_initial_weights()  # a user's model may have been edited since the last piece of work
         self.finished: dict[str, Run] = {}
         self._models: dict[str, Model] = {}
         self._profiles: dict[str, Profile] = {}
@@ -78,7 +79,7 @@ class Workshop:
         """Names a model by its layers and a user's source, as either may change while the name stays."""
         if name not in self._identities:
             layers = repr(self.build(name, self.settings.seed, [0]))
-            self._identities[name] = digest(name, plugins.source_hash("model", name), layers)
+            self._identities[name] = digest(name, plugins.source_hashes([name], "model"), layers)
         return self._identities[name]
 
     def profile(self, name: str) -> Profile:

@@ -53,7 +53,8 @@ def kit_of(trainer: Trainer) -> Kit:
         workshop.backbone = SimpleNamespace(spec=workshop.backbone.spec)  # type: ignore[assignment]
     for run in workshop.finished.values():
         _ = run.classifier  # loaded now, as a worker may not see the run's folder
-    splits = replace(trainer.splits, images=np.empty(0, np.uint8), names=(), skipped=())
+    nothing = np.empty(0, np.uint8)
+    splits = replace(trainer.splits, images=nothing, signatures=nothing, names=(), skipped=())
     try:
         with _own_code_by_value():
             return Kit(__version__, cloudpickle.dumps((plugins.training_parts(), workshop, splits)))
