@@ -243,7 +243,7 @@ def small_models(folder, device, careful):
 def augmentation(folder, device, careful):
     images = np.array(cifar(folder).split().images[:1280])
     draws = np.random.default_rng(0).random((len(images), COLUMNS), np.float32)
-    names = choose_augmentations(3, 32, None, ())
+    names = choose_augmentations(3, 32, {}, reframes=False)
     resident = torch.from_numpy(images).to(device)
     keep_freed_memory()
     ours = min(timed(lambda: augment(resident, draws, names, strong=True)) for _ in range(10))
