@@ -14,34 +14,30 @@ import scipy.stats
 import torch
 
 import ktgraph
-from ktgraph.searching.packing import pack
-from ktgraph.settings import checked
+from ktgraph.config.options import TrainOptions, checked
+from ktgraph.engine.clock import Clock
+from ktgraph.engine.jobs import Job, run_job
+from ktgraph.engine.plan import plan_of
+from ktgraph.execution.packing import pack
 from ktgraph.training import preparing
-from ktgraph.training.clock import Clock
 from ktgraph.training.defaults import resolve
-from ktgraph.training.jobs import Job, run_job
-from ktgraph.training.plan import plan_of
+from ktgraph.utils.files import replacing
 
 
 def open_trainer(data, **options):
-    workshop = resolve(checked(options), data)
-    return preparing.open_trainer(workshop, preparing.split(data, workshop, None), Clock(60))
+    setup = resolve(checked(TrainOptions, options), data)
+    return preparing.open_trainer(setup, preparing.split(data, setup), Clock(60))
 
 
 def train_all(trainer, graphs, steps, seed=0):
     """Each canonical graph's outcome, from the cohorts that a search would make."""
     outcomes = {}
     with TemporaryDirectory() as folder:
-        for members in pack(trainer.workshop, [plan_of(graph) for graph in graphs]):
+        for members in pack(trainer.costs, [plan_of(graph) for graph in graphs]):
             checkpoints = [Path(folder, str(place)) for place in members]
             job = Job([graphs[place] for place in members], checkpoints, seed, steps, steps, [0])
             outcomes |= dict(zip(members, run_job(trainer, job, Clock(1e9)), strict=True))
     return [outcomes[place] for place in range(len(graphs))]
-
-
-def tested(trainer, weights):
-    test = trainer.splits.test
-    return float(np.mean(trainer.predict(weights, 0, test, "fp32") == trainer.splits.labels[test]))
 
 
 def timed(work):
@@ -89,6 +85,20 @@ def arrays(source, **counts):
         )
         found[part] = np.array(splits.images[rows]), splits.labels[rows]
     return found
+
+
+def cifar_part(source, out):
+    """A fixed part of CIFAR-100, small enough to pass through a backbone on a CPU in minutes."""
+    if not (path := Path(out, "cifar-part.npz")).exists():
+        parts = arrays(source, train=60, test=50).items()
+        named = {
+            f"{part}_{kind}": values
+            for part, pair in parts
+            for kind, values in zip(("images", "labels"), pair, strict=True)
+        }
+        with replacing(path) as temporary:
+            np.savez(temporary, **named)
+    return path
 
 
 def side_by_side(work, cases):

@@ -26,10 +26,10 @@ piece() {
     esac
 }
 
-tests() { python3 -m pytest -q tests/training/test_cuda.py; }
-speed() { python3 -m benchmarks.speed "$data" --device cuda; }
-profile() { python3 -m benchmarks.profile "$data" --device cuda; }
-cost() { python3 -m benchmarks.papers "$data" --device cuda; }
+tests() { python3 -m pytest -q tests/devices/test_cuda.py; }
+speed() { python3 -m benchmarks speed training "$data" --device cuda; }
+profile() { python3 -m benchmarks speed profile "$data" --device cuda; }
+cost() { python3 -m benchmarks speed papers "$data" --device cuda; }
 cifar() { piece --methods "$methods"; }
 search() { piece --methods "$methods,searched-2" --strategy asha --trials "${TRIALS:-100}"; }
 

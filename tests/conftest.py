@@ -4,10 +4,13 @@ import os
 os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
 
 import json
+import shutil
 
 import pytest
+import samples
+from commands import answer
 
-from ktgraph import plugins
+from ktgraph.config import plugins
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -60,3 +63,21 @@ def reading(request):
     if request.param == "pixels":
         return {"model": "tiny"}
     return {"model": "mlp", "backbone": request.getfixturevalue("backbone"), "image_size": 32, "draws": 4}
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    return samples.write_npz(tmp_path_factory.mktemp("data") / "data.npz", samples.splits())
+
+
+@pytest.fixture(scope="session")
+def finished(data, tmp_path_factory):
+    """A random search, to be read only: its folder and what it printed."""
+    folder = tmp_path_factory.mktemp("study")
+    return folder, answer("search", data=data, out=folder, strategy="random", **samples.SEARCH)
+
+
+@pytest.fixture
+def study(finished, tmp_path):
+    """A copy of the finished search."""
+    return shutil.copytree(finished[0], tmp_path / "study")

@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from ktgraph import Edge, Graph, Node
+from ktgraph import Edge, Ema, Graph, Network
 
 GATES = ("through", "positive_linear", "negative_linear", "threshold")
 
@@ -18,11 +18,13 @@ def edges_between(source, receiver, varied=True):
 def graphs(draw, most=4, models=("tiny",)):
     """Edges that are all alike make nodes hard to tell apart, so half of the graphs have those."""
     names = ["target", *(f"n{number}" for number in range(1, draw(st.integers(2, most))))]
-    nodes = [Node(name, draw(st.sampled_from(models)) if name != "target" else models[0]) for name in names]
+    nodes = [
+        Network(name, draw(st.sampled_from(models)) if name != "target" else models[0]) for name in names
+    ]
     learners = ["target", *(name for name in names[1:] if draw(st.booleans()))]
     edges, varied = [Edge("label", name) for name in learners], draw(st.booleans())
     if draw(st.booleans()):
-        nodes.append(Node("average", ema_of=draw(st.sampled_from(learners))))
+        nodes.append(Ema("average", ema_of=draw(st.sampled_from(learners))))
     for source in nodes:
         for receiver in learners:
             if draw(st.booleans()):
@@ -34,7 +36,7 @@ def graphs(draw, most=4, models=("tiny",)):
 def disguises(draw, graph):
     """The graph renamed and reordered, with cut edges, and with nodes that have no path to the target."""
     anyone = st.sampled_from([node.name for node in graph.nodes])
-    nodes = [*graph.nodes, Node("dead", graph.nodes[0].model), Node("dead average", ema_of="target")]
+    nodes = [*graph.nodes, Network("dead", graph.nodes[0].model), Ema("dead average", ema_of="target")]
     edges = [
         *graph.edges,
         Edge("label", "dead"),
@@ -44,7 +46,7 @@ def disguises(draw, graph):
         Edge("label", draw(anyone), gate="cutoff"),
     ]
     old = [node.name for node in nodes]
-    new = dict(zip(old, draw(st.permutations(old)), strict=True)) | {"label": "label", None: None}
-    nodes = [node._replace(name=new[node.name], ema_of=new[node.ema_of]) for node in nodes]
+    new = dict(zip(old, draw(st.permutations(old)), strict=True)) | {"label": "label"}
+    nodes = [node.renamed(new) for node in nodes]
     edges = [edge._replace(source=new[edge.source], receiver=new[edge.receiver]) for edge in edges]
     return Graph(tuple(draw(st.permutations(nodes))), tuple(draw(st.permutations(edges))), new["target"])

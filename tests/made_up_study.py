@@ -8,15 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ktgraph.canonical import canonical, key_of_canonical
-from ktgraph.folders import write_manifest
-from ktgraph.graph import Graph
-from ktgraph.graph_file import to_dict
-from ktgraph.methods import METHODS
-from ktgraph.records import Draws, Records, Round, Trial
-from ktgraph.space import Combination, Space, role
-from ktgraph.spaces import load_space
-from ktgraph.study import RECORDS, Study
+from ktgraph.config.images import Preparation
+from ktgraph.config.options import Settings
+from ktgraph.graph.canonical import canonical, key_of_canonical
+from ktgraph.graph.files import to_dict
+from ktgraph.graph.graph import Graph
+from ktgraph.graph.methods import METHODS
+from ktgraph.inference.run import Study
+from ktgraph.space.named import load_space
+from ktgraph.space.space import Combination, Space, role
+from ktgraph.store.manifests import DataRecord, FinalsSize, FirstRound, SearchRecord, StudyManifest
+from ktgraph.store.records import Draws, Records, Round, Trial
+from ktgraph.store.results import RECORDS
 
 MODEL = "resnet32"
 # What a role's value adds to the score when all its choices take it: paper 2's findings, largest first.
@@ -70,18 +73,29 @@ def made_up_study(
 ) -> Study:
     known = {name: canonical(method(None).with_model(MODEL)) for name, method in METHODS.items()}
     summary = {"classes": list(classes), "labelled": 300, "unlabelled": 0, "val": 300, "test": 0}
-    write_manifest(
-        folder,
-        "study",
-        {
-            "known_methods": {key_of_canonical(graph): name for name, graph in known.items()},
-            "classes": list(classes),
-            "data": {"origin": None, "options": {}, "summary": summary},
-            "settings": {"model": MODEL, "steps": 100, "metric": "balanced-accuracy", "seed": 0},
-            "search": {"strategy": "random", "finals": 5},
-        },
-    )
     first = Round("A", None, space or load_space("collaborative"), trials=trials or None, seconds=trials)
+    StudyManifest(
+        classes=list(classes),
+        data=DataRecord(origin=None, options={}, fingerprint="", summary=summary),
+        settings=Settings(
+            MODEL, "none", 32, (32, 32), Preparation(), (), 0.1, 0, "fp32", "fp32", "cpu", steps=100
+        ),
+        given={},
+        teachers=[],
+        dependencies={},
+        versions={},
+        threads=1,
+        search=SearchRecord(
+            asked_space=first.space,
+            nodes=2,
+            format=FinalsSize(seeds=5, challengers=3, known=2),
+            slowness=1,
+            first_round=FirstRound(space=first.space, budget=None, trials=first.trials),
+            strategy="random",
+            finals=5,
+        ),
+        known_methods={key_of_canonical(graph): name for name, graph in known.items()},
+    ).write(folder)
     with closing(Records(folder / RECORDS, create=True)) as records:
         records.save_round(first)
     study = Study(folder)

@@ -11,9 +11,9 @@ from PIL import Image
 from samples import images, write_photos
 
 import ktgraph
-from benchmarks import drawings
-from ktgraph.methods import METHODS
-from ktgraph.training import defaults, published
+from ktgraph.graph.methods import METHODS
+from ktgraph.models import timm_models
+from ktgraph.training import defaults
 
 ROOT = Path(__file__).parents[1]
 SHORT = {"steps": 4, "trials": 9, "finals": 1}
@@ -31,7 +31,7 @@ def user(tmp_path, monkeypatch, backbone):
     monkeypatch.setattr(defaults, "DEFAULT_BACKBONE", str(backbone))
     monkeypatch.setattr(defaults, "BACKBONE_SIDE", 32)
     monkeypatch.setattr(defaults, "PUBLISHED_SIDE", 32)
-    monkeypatch.setattr(published, "_download", lambda *_: None)
+    monkeypatch.setattr(timm_models, "_download", lambda *_: None)
     search = ktgraph.search
     monkeypatch.setattr(ktgraph, "search", lambda *data, **options: search(*data, **options | SHORT))
     names = ("ok", "scratched", "dented")
@@ -57,7 +57,7 @@ def test_the_guide_to_your_own_images(user, capsys):
     assert (
         "whose labels neither saw" in outputs["ktgraph evaluate study2 --against study --data checked-photos"]
     )
-    assert ktgraph.Run("small").graph.models == {"timm:mobilenetv3_large_100", "linear"}
+    assert set(ktgraph.Run("small").graph.models) == {"timm:mobilenetv3_large_100", "linear"}
     assert ktgraph.Run("small").result["model"]["backbone"] is None
     from_onnx = capsys.readouterr().out.splitlines()[0]
     assert from_onnx == ktgraph.predict("study", "new.jpg")[0]["label"]
@@ -86,7 +86,7 @@ def test_the_guide_to_your_own_parts(tmp_path, monkeypatch):
             for words in (shlex.split(line)[1:] for line in code.splitlines()):
                 printed(*words, "--steps", "4", *["--trials", "12", "--finals", "0"] * (words[0] == "search"))
 
-    assert {"gate 'steady'", "loss 'absolute'"} <= ktgraph.Run("steady-run").manifest["dependencies"].keys()
+    assert {"gate 'steady'", "loss 'absolute'"} <= ktgraph.Run("steady-run").manifest.dependencies.keys()
     assert "steady-match" in ktgraph.Study("own-study").known_methods.values()
     assert names["run"].result["score"] > 0.5
     assert 0 < names["scalars"][-1][1]["pass_rate/target-to-target-absolute-strong-steady"] < 1
@@ -96,10 +96,9 @@ def test_the_guide_to_your_own_parts(tmp_path, monkeypatch):
 def test_a_known_method_is_short_documented_and_unknown_to_the_engine(method):
     assert len(inspect.getsourcelines(METHODS[method])[0]) < 15
     assert f"](images/methods/{method}.svg)" in (ROOT / "docs/methods.md").read_text(encoding="utf-8")
-    assert (ROOT / f"docs/images/methods/{method}.svg").read_text(encoding="utf-8") == drawings.drawing(
-        method
-    )
-    for path in (ROOT / "src/ktgraph/training").glob("*.py"):
+    drawing = (ROOT / f"docs/images/methods/{method}.svg").read_text(encoding="utf-8")
+    assert drawing == ktgraph.draw(ktgraph.load_graph(method), by="both"), "run scripts/draw-methods"
+    for path in (ROOT / "src/ktgraph/engine").glob("*.py"):
         assert f'"{method}"' not in path.read_text(encoding="utf-8")
 
 

@@ -18,9 +18,9 @@ SOURCE = ROOT / "src"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 # The files that may import an extra's packages.
 EXTRAS = {
-    "export": ("using/export.py",),
+    "export": ("inference/export.py",),
     "ui": ("web/app.py", "web/server.py"),
-    "ray": ("searching/executors/",),
+    "ray": ("execution/ray_",),
 }
 USER = """
 import ktgraph

@@ -3,14 +3,16 @@
 import itertools
 import math
 import time
+from pathlib import Path
 
 import numpy as np
 
 from benchmarks.replay.tables import SEEDS
-from ktgraph.canonical import canonical, key_of_canonical
-from ktgraph.methods import METHODS, REFERENCE, load_graph
-from ktgraph.records import Trial
-from ktgraph.searching.book import Book, Request, Room
+from ktgraph.graph.canonical import canonical, key_of_canonical
+from ktgraph.graph.methods import METHODS, REFERENCE, load_graph
+from ktgraph.searching.state import Proposal, SearchState
+from ktgraph.searching.strategies.base import Allowance
+from ktgraph.store.records import Records, Round
 
 SEEN_SEEDS = 3  # a baseline searches on one and holds its finals on two; `auto` searches on all three
 # Each seed of the table is searched on, and is left unseen, equally often.
@@ -30,29 +32,31 @@ class Replay:
         self.final_seeds, self.unseen_seeds = order[1:SEEN_SEEDS], order[SEEN_SEEDS:]
         forms = {name: canonical(load_graph(name).with_model(table.model)) for name in METHODS}
         known = {key: name for name, form in forms.items() if (key := key_of_canonical(form)) in table.rows}
-        self.book = Book("A", False, table.space, table.model, table.steps, seed, known)
-        self.table_seeds = dict(zip(self.book.seeds, order[:SEEN_SEEDS], strict=True))
+        records = Records(Path(":memory:"), create=True)
+        records.save_round(Round("A", None, table.space))
+        self.state = SearchState(records, table.model, table.steps, seed, known)
+        self.table_seeds = dict(zip(self.state.seeds, order[:SEEN_SEEDS], strict=True))
         self._taught = set()
-        self.strategy = strategy(self.book)
-        self.run([Request(forms[name], "known", table.steps) for name in known.values()])
+        self.strategy = strategy(self.state)
+        self.run([Proposal(forms[name], "known", table.steps) for name in known.values()])
 
     def search(self, budget):
         """Goes on until `budget` is spent in all, as a search that is resumed with a larger budget does."""
         while True:
             began = time.process_time()
-            wave = self.strategy.ask(Room(budget - self.spent, math.inf, self.cost))
+            wave = self.strategy.ask(Allowance(budget - self.spent, math.inf, self.cost))
             self.choosing += time.process_time() - began
-            has_work = not all(map(self.book.has, wave))
+            has_work = not all(map(self.state.has, wave))
             self.run(wave)
             if not has_work:
                 return
 
     def pick(self, finalists):
         """The compute and the true score, if so many leaders were now trained again on fresh seeds."""
-        table, book = self.table, self.book
+        table, state = self.table, self.state
         keys = dict.fromkeys(t.graph_key for t in itertools.islice(self.strategy.leaders(), 3 * finalists))
         keys = list(keys)[:finalists]
-        repeats = len(self.final_seeds) * sum(self.cost(book.graphs[key], table.steps) for key in keys)
+        repeats = len(self.final_seeds) * sum(self.cost(state.graphs[key], table.steps) for key in keys)
         rows = np.array([table.rows[key] for key in keys])
         best = rows[table.full[self.final_seeds][:, rows].mean(0).argmax()]
         return self.spent + repeats * (finalists > 1), self._unseen(best)
@@ -67,25 +71,15 @@ class Replay:
 
     def _teachers(self, key, seed):
         """A pretrained node costs a supervised run, once for each seed."""
-        graph = self.book.graphs[key]
-        if seed in self._taught or all(graph.kind(node.name) != "pretrained" for node in graph.nodes):
+        graph = self.state.graphs[key]
+        if seed in self._taught or all(graph.node(node.name).kind != "pretrained" for node in graph.nodes):
             return 0
         self._taught.add(seed)
         return self.cost(canonical(load_graph(REFERENCE).with_model(self.table.model)), self.table.steps)
 
     def run(self, wave):
-        book, running = self.book, []
-        for request in wave:
-            if not book.has(request):
-                earlier = book.find(request)
-                number = earlier.id if earlier else len(book.every) + 1
-                seed = book.seed_of(request)
-                running.append(
-                    Trial(number, "A", request.origin, request.key, "running", request.steps, seed)
-                )
-                book.graphs[request.key] = request.graph
-                book.note(running[-1])
-            book.draws += request.draw is not None
+        is_new = [not self.state.has(proposal) for proposal in wave]
+        running = list(dict.fromkeys(itertools.compress(self.state.enrol(wave), is_new)))
         while running:
             stops = [self.strategy.next_stop(trial) for trial in running]
             running = [self._advance(trial, stop) for trial, stop in zip(running, stops, strict=True)]
@@ -104,7 +98,5 @@ class Replay:
                 seconds=trial.seconds + cost,
                 reached=stop,
             )
-            if trial.state == "running":
-                self.book.rungs.setdefault(stop, {})[trial.id] = trial.score
-        self.book.note(trial)
+        self.state.save([trial], {trial.id: None})
         return trial

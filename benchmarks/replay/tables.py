@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ktgraph.canonical import key_of_canonical
-from ktgraph.space import Space
+from ktgraph.graph.canonical import key_of_canonical
+from ktgraph.space.space import Space
 
 FOLDER = Path(__file__).parent
 SEEDS = 5

@@ -3,11 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ktgraph.analysis.edf import MAX_CORNERS, edf, is_low, merit
-from ktgraph.analysis.effects import effects, factors, within
-from ktgraph.records import Draws
-from ktgraph.space import Space
-from ktgraph.spaces import load_space
+from ktgraph.analysis.effects import MAX_CORNERS, edf, effects, factors, is_low, merit, within
+from ktgraph.space.named import load_space
+from ktgraph.space.space import Space
+from ktgraph.store.records import Draws
 
 tied_errors = st.lists(st.integers(0, 10), min_size=1, max_size=40).map(lambda tenths: np.array(tenths) / 10)
 

@@ -6,12 +6,14 @@ from dataclasses import replace
 import pytest
 from made_up_study import add_trials, made_up_study
 
-from ktgraph.errors import InputError
-from ktgraph.folders import locked, read_manifest, write_manifest
-from ktgraph.narrowing import Analyst, analyze, narrow, round_name, undo
-from ktgraph.records import Trial
-from ktgraph.spaces import load_space
-from ktgraph.winners import install
+from ktgraph.analysis.narrowing import Analyst, analyze, narrow, round_name, undo
+from ktgraph.graph.nodes import Network
+from ktgraph.space.named import load_space
+from ktgraph.store.folders import locked
+from ktgraph.store.manifests import RunManifest
+from ktgraph.store.records import Trial
+from ktgraph.store.winners import replacing_winner
+from ktgraph.utils.errors import InputError
 
 WATCHED = """
 import sys
@@ -67,12 +69,12 @@ def test_undo_keeps_the_trials_and_does_not_reuse_the_name(study):
         undo(study)
 
 
-def test_undo_brings_back_each_earlier_winner(study, tmp_path):
+def test_undo_brings_back_each_earlier_winner(study):
     def finish(round):
         with study.records() as records:
             records.save_round(replace(round, result=study.result | {"round": round.name}))
-        write_manifest(tmp_path / "run", "run", {"round": round.name})
-        install(study.folder, tmp_path / "run")
+        with replacing_winner(study.folder) as folder:
+            RunManifest(**dict(study.manifest), graph_key="", round=round.name).write(folder)
 
     finish(study.rounds[0])
     finish(narrow(study, "aux.model=wrn28_2"))
@@ -80,7 +82,7 @@ def test_undo_brings_back_each_earlier_winner(study, tmp_path):
     narrow(study, "label-to-target.gate=through")
     for winner in "CBA":
         undo(study)
-        assert read_manifest(study.folder / "best", "run")["round"] == winner
+        assert RunManifest.read(study.folder / "best").round == winner
     assert sorted(path.name for path in (study.folder / "earlier").iterdir()) == ["B", "C"]
 
 
@@ -133,7 +135,7 @@ def test_only_draws_count_and_new_ones_are_seen(study):
 def test_a_suggestion_names_the_leaders_that_it_excludes(study):
     with study.records() as records:
         small = next(
-            t for t in records.trials() if records.graph(t.graph_key).nodes[-1][:2] == ("aux2", "resnet32")
+            t for t in records.trials() if records.graph(t.graph_key).nodes[-1] == Network("aux2", "resnet32")
         )
         records.save_trial(small._replace(score=0.99))
     best = analyze(study).suggestions[0]

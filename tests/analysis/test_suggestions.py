@@ -5,9 +5,9 @@ import pytest
 from made_up_study import made_up_draws, with_pure_noise
 
 from ktgraph.analysis.suggestions import MIN_TRIALS, preview, suggest
-from ktgraph.canonical import canonical
-from ktgraph.methods import mutual_learning, supervised
-from ktgraph.spaces import load_space
+from ktgraph.graph.canonical import canonical
+from ktgraph.graph.methods import mutual_learning, supervised
+from ktgraph.space.named import load_space
 
 SPACE = load_space("collaborative")
 

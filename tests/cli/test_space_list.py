@@ -1,6 +1,6 @@
 from commands import answer, printed, refusal
 
-from ktgraph.spaces import SPACES
+from ktgraph.space.named import SPACES
 
 
 def test_space_alone_lists_the_spaces():

@@ -69,7 +69,7 @@ def test_what_the_user_keeps_in_a_study_outlasts_new_winners(tmp_path):
     answer("search", out=study, trials=3)
     answer("narrow", study, "--undo")
     assert mine.items() <= contents(study).items()
-    assert ktgraph.Run(study).manifest["round"] == "A"
+    assert ktgraph.Run(study).manifest.round == "A"
 
 
 def test_an_output_replaces_only_an_earlier_output(photos, tmp_path):

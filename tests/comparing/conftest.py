@@ -1,7 +1,7 @@
 import pytest
 import samples
 
-from ktgraph.training import jobs
+from ktgraph.engine import jobs
 
 
 @pytest.fixture(scope="session")
@@ -14,11 +14,11 @@ def data(tmp_path_factory):
 @pytest.fixture
 def trained(monkeypatch):
     """The seed and the first step of each graph that is trained."""
-    found, begin = [], jobs._Stretch.__init__
+    found, begin = [], jobs._Training.__init__
 
     def noting(self, trainer, job, start, clock):
         found.extend([(job.seed, start)] * len(job.graphs))
         begin(self, trainer, job, start, clock)
 
-    monkeypatch.setattr(jobs._Stretch, "__init__", noting)
+    monkeypatch.setattr(jobs._Training, "__init__", noting)
     return found

@@ -13,8 +13,8 @@ from commands import answer, flags, refusal, run
 from samples import QUICK
 
 import ktgraph
-from ktgraph.folders import locked
-from ktgraph.training.cohort import Cohort
+from ktgraph.engine.cohort import Cohort
+from ktgraph.store.folders import locked
 
 GRAPH = """
 nodes: {target: {}}

@@ -29,12 +29,12 @@ def test_the_row_is_the_best_searched_graph_trained_like_any_other(finished, dat
     folder, result = finished
     for row, nodes in zip(result["rows"], (2, 3), strict=True):
         study = ktgraph.Study(folder / row["search"]["study"])
-        assert study.manifest["search"]["nodes"] == nodes
+        assert study.manifest.search.nodes == nodes
         assert not study.result["gain"]["claimed"]
         assert row["graph_key"] == study.result["gain"]["graph_key"] != study.result["best"]["graph_key"]
-        assert {name: study.manifest["settings"][name] for name in QUICK} == QUICK
+        assert {name: getattr(study.manifest.settings, name) for name in QUICK} == QUICK
         assert not {trial["seed"] for trial in study.trials()} & set(result["seeds"])
-        assert study.manifest["data"]["options"]["split_seed"] not in result["split_seeds"]
+        assert study.manifest.data.options["split_seed"] not in result["split_seeds"]
         (note,) = (note for note in result["notes"] if note.startswith(row["method"]))
         assert f"trained {TRIALS} graphs in" in note and "validated on 30 further labels" in note
         assert f"verdict was to deliver {study.result['best']['method']}" in note

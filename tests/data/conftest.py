@@ -37,7 +37,7 @@ def photos(tmp_path, noise):
 @pytest.fixture
 def decoded(monkeypatch):
     """Everything that gets decoded."""
-    from ktgraph.data import parallel
+    from ktgraph.data.images import parallel
 
     seen, decode = [], parallel.decode
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ktgraph.data import images, load_data
-from ktgraph.errors import InputError
+from ktgraph.data.dataset import load_data
+from ktgraph.data.images import decode
+from ktgraph.utils.errors import InputError
 
 
 def assert_current(root, splits):
@@ -59,7 +60,7 @@ def test_a_damaged_cache_is_rebuilt(photos, cache, pattern):
 
 
 def test_a_passing_fault_of_the_disk_is_not_remembered(photos, monkeypatch):
-    data, real_open = load_data(photos(a=3, b=3)), images._open
+    data, real_open = load_data(photos(a=3, b=3)), decode._open
 
     def faulty_open(path):
         if path.endswith("0.png"):
@@ -67,7 +68,7 @@ def test_a_passing_fault_of_the_disk_is_not_remembered(photos, monkeypatch):
         return real_open(path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(images, "_open", faulty_open)
+        patch.setattr(decode, "_open", faulty_open)
         assert len(data.split().skipped) == 1
     assert data.split().skipped == ()
 
@@ -89,7 +90,8 @@ def test_two_unguarded_scripts_share_a_cold_cache(photos, tmp_path, cache):
     root, script = photos(a=150, b=150), tmp_path / "script.py"
     script.write_text(
         "import multiprocessing, sys, zlib\n"
-        "from ktgraph.data import load_data, parallel\n"
+        "from ktgraph import load_data\n"
+        "from ktgraph.data.images import parallel\n"
         "multiprocessing.set_start_method('spawn')\n"
         "parallel.PROCESSES_FROM = 1\n"
         "print('started')\n"

@@ -9,7 +9,7 @@ from commands import answer, refusal
 from PIL import Image
 
 import ktgraph
-from ktgraph.data.copies import alike_images, signatures_of
+from ktgraph.data.images.copies import alike_images, signatures_of
 
 
 def blot(seed, side=96):

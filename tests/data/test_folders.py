@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ktgraph.data import Preparation, labelled_images, listed, load_data
-from ktgraph.errors import InputError
+from ktgraph.config.images import Preparation
+from ktgraph.data.dataset import load_data
+from ktgraph.data.scoring import labelled_images, listing_to_score
+from ktgraph.utils.errors import InputError
 
 
 def counts(data):
@@ -141,10 +143,10 @@ def test_a_class_with_no_readable_image_is_named(photos):
 def test_scoring_takes_test_then_val_then_all(photos):
     root = photos({"train/a": 4, "val/a": 2, "val/b": 1, "test/b": 2, "unlabelled": 3})
     for part, classes in (("test", "bb"), ("val", "aab"), ("all", "aaaa")):
-        scored = labelled_images(listed(root, (), None), (8, 8), 3, Preparation())
+        scored = labelled_images(listing_to_score(root, (), {}), (8, 8), 3, Preparation())
         assert scored.part == part
         assert sorted(scored.classes[label] for label in scored.labels) == list(classes)
         np.testing.assert_array_equal([Image.open(root / name) for name in scored.names], scored.images)
         shutil.rmtree(root / part.replace("all", "train"))
     with pytest.raises(InputError, match="no labelled images"):
-        listed(root, (), None)
+        listing_to_score(root, (), {})

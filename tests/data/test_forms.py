@@ -11,8 +11,9 @@ import pytest
 from commands import answer, refusal, run
 from PIL import Image
 
-from ktgraph.data import UNLABELLED, load_data
-from ktgraph.errors import InputError
+from ktgraph.data.dataset import load_data
+from ktgraph.data.splits import UNLABELLED
+from ktgraph.utils.errors import InputError
 
 LABELS = np.array([0, 1, 2] * 4)
 
@@ -58,7 +59,7 @@ def test_digits_are_scikit_learns_with_a_fixed_test_split():
 
 
 def test_loading_the_digits_imports_nothing_heavy():
-    script = "import sys, ktgraph.data; ktgraph.data.load_data('digits').split(); print(*sys.modules)"
+    script = "import sys, ktgraph; ktgraph.load_data('digits').split(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"torch", "sklearn", "scipy", "pyarrow", "huggingface_hub"} & set(modules)
 

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from ktgraph.data import decode_files, find_images, fit_image, load_data
-from ktgraph.data.images import decode as decoded
-from ktgraph.data.images import header_of
-from ktgraph.errors import InputError
-from ktgraph.preparation import Preparation
+from ktgraph.config.images import Preparation
+from ktgraph.data.dataset import load_data
+from ktgraph.data.finding import find_images
+from ktgraph.data.images.decode import decode as decoded
+from ktgraph.data.images.decode import fit_image, header_of
+from ktgraph.data.images.parallel import decode_files
+from ktgraph.utils.errors import InputError
 
 COLOURS = np.array([[(200, 40, 40), (40, 200, 40)], [(40, 40, 200), (220, 220, 220)]], np.uint8)
 QUARTERS = COLOURS.repeat(16, axis=0).repeat(24, axis=1)

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ktgraph.data import UNLABELLED, load_data
-from ktgraph.errors import InputError
+from ktgraph.data.dataset import load_data
+from ktgraph.data.splits import UNLABELLED
+from ktgraph.utils.errors import InputError
 
 
 def numbered(numbers):

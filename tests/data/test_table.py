@@ -1,7 +1,7 @@
 import pytest
 
-from ktgraph.data import load_data
-from ktgraph.errors import InputError
+from ktgraph.data.dataset import load_data
+from ktgraph.utils.errors import InputError
 
 CLEAN = """path,label,split,group
 img/0.png,01,train,p0

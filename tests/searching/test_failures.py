@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import sqlite3
 import tempfile
 from pathlib import Path
@@ -12,9 +13,9 @@ import torch
 from commands import answer, refusal, run
 
 import ktgraph
-from ktgraph import storage, winners
+from ktgraph.engine.trainer import Trainer
 from ktgraph.searching import coordinator
-from ktgraph.training.trainer import Trainer
+from ktgraph.utils import files
 
 OPTIONS = samples.SEARCH | {"strategy": "random", "finals": 0, "steps": 2}
 
@@ -86,7 +87,7 @@ def test_a_full_disk_is_named_and_leaves_the_study_whole(study, monkeypatch, pla
     assert result.status == 1
     assert f"No space left on device: {study / place}" in result.err
     assert samples.identical(samples.weights(study / "best"), before)
-    assert not list(study.rglob(storage.TEMPORARY))
+    assert not list(study.rglob(files.TEMPORARY))
     assert answer("search", out=study)["trials"] == samples.SEARCH["trials"] + 1
     assert samples.identical(samples.weights(study / "earlier" / "A"), before)
 
@@ -107,9 +108,6 @@ def test_records_that_cannot_grow_are_a_full_disk(study, monkeypatch):
 
 
 def test_the_winner_is_whole_at_every_rename_and_the_one_before_is_kept(study, monkeypatch):
-    (study / "one").mkdir(), (study / "other").mkdir()
-    if not winners._exchanged(study / "one", study / "other"):
-        pytest.skip("this disk cannot exchange two folders")
     rename, before, seen = Path.rename, samples.weights(study / "best"), []
 
     def watched(path, target):
@@ -125,7 +123,7 @@ def test_the_winner_is_whole_at_every_rename_and_the_one_before_is_kept(study, m
     assert samples.identical(samples.weights(study / "earlier" / "A"), before)
 
 
-def test_a_disk_without_an_exchange_gets_its_winner_back_after_a_kill(study, monkeypatch):
+def test_a_kill_between_the_two_renames_loses_no_winner(study, monkeypatch):
     rename, before = Path.rename, samples.weights(study / "best")
 
     def fatal(path, target):
@@ -133,11 +131,11 @@ def test_a_disk_without_an_exchange_gets_its_winner_back_after_a_kill(study, mon
             raise KeyboardInterrupt
         return rename(path, target)
 
-    monkeypatch.setattr(winners, "_exchanged", lambda *_: False)
     with monkeypatch.context() as patch:
         patch.setattr(Path, "rename", fatal)
         assert run("search", out=study, trials=samples.SEARCH["trials"] + 1).status == 130
     assert not (study / "best").exists()
+    assert samples.identical(samples.weights(ktgraph.Run(study).folder), before)
     answer("search", out=study, budget="1s")
     assert ktgraph.Run(study).result
     assert any(samples.identical(samples.weights(each.parent), before) for each in study.rglob("run.json"))
@@ -149,9 +147,9 @@ def test_what_a_killed_process_was_writing_is_cleared_away(study, tmp_path, monk
     assert not leftover.exists()
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    (dead := tmp_path / f"{storage.SCRATCH}dead").mkdir()
+    (dead := tmp_path / f"{files.SCRATCH}dead").mkdir()
     (dead / "held").touch()
-    with storage.scratch() as living, storage.scratch():
+    with files.scratch() as living, files.scratch():
         assert living.exists()
         assert not dead.exists()
 
@@ -177,3 +175,8 @@ def test_a_study_from_a_newer_version_is_refused(study):
     (study / "study.json").write_text('{"format": 99}')
     for words in (["search", "--out", study], ["trials", study]):
         assert "Upgrade" in refusal(*words)
+
+
+def test_a_winner_that_was_deleted_is_delivered_again(study):
+    shutil.rmtree(study / "best")
+    assert answer("search", out=study)["best"]["graph_key"] == ktgraph.Run(study).result["graph_key"]

@@ -4,6 +4,7 @@ import samples
 from commands import answer, printed
 
 import ktgraph
+from ktgraph.inference.loading import seen_by
 from ktgraph.searching.verdict import FEWEST_VALIDATED
 
 
@@ -47,7 +48,7 @@ def test_finalists_train_again_on_the_same_fresh_seeds_and_those_runs_are_report
 
 def test_the_winners_folder_is_a_run_that_can_be_trained_again(finished, data, tmp_path):
     best = ktgraph.Study(finished[0]).best
-    seed = best.manifest["settings"]["seed"]
+    seed = best.manifest.settings.seed
     again = ktgraph.train(best.folder / "graph.yaml", data, out=tmp_path, seed=seed, **samples.QUICK)
     assert again.result["graph_key"] == finished[1]["best"]["graph_key"]
     for name, value in samples.weights(again.folder).items():
@@ -93,10 +94,10 @@ def test_validation_on_the_users_labels_ends_with_training_on_all_of_them(tmp_pa
     data = samples.images(FEWEST_VALIDATED + 5)
     study = ktgraph.search(data, out=tmp_path / "study", **samples.SEARCH | {"trials": 3, "finals": 1})
     assert "measured before" in " ".join(study.result["notes"])
-    assert len(study.best.seen) == len(data[0])
+    assert len(seen_by(study.best)[0]) == len(data[0])
     assert study.result["best"]["test_accuracy"] is None
     run = ktgraph.train("supervised", data, out=tmp_path / "run", **samples.QUICK)
-    assert len(run.seen) == len(data[0]) - run.result["data"]["val"] < len(data[0])
+    assert len(seen_by(run)[0]) == len(data[0]) - run.result["data"]["val"] < len(data[0])
 
 
 def test_twelve_images_get_a_fixed_method_and_an_honest_statement(tmp_path):

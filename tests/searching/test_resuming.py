@@ -8,9 +8,9 @@ import samples
 from commands import answer, refusal, run
 
 import ktgraph
-from ktgraph.folders import locked
+from ktgraph.engine.cohort import Cohort
 from ktgraph.searching import rounds
-from ktgraph.training.cohort import Cohort
+from ktgraph.store.folders import locked
 
 
 def outcomes(study):
@@ -109,7 +109,7 @@ def test_a_narrowed_round_draws_afresh_from_its_own_space(study):
     assert {trial[:2] for trial in later} == {("B", "uniform"), ("B", "final")}
     with ktgraph.Study(study).records() as records:
         graphs = [records.graph(trial[2]) for trial in later if trial[1] == "uniform"]
-    assert all(node.ema_of for graph in graphs for node in graph.nodes[1:])
+    assert all(node.follows for graph in graphs for node in graph.nodes[1:])
     first, second = answer("analyze", study)["rounds"]
     assert (first["name"], second["name"]) == ("A", "B")
     assert 4 <= second["n"] < 4 + first["n"]

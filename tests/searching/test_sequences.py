@@ -1,14 +1,14 @@
 """One study through changes of strategy, budget and round."""
 
-import engine
+import internals
 import pytest
 import samples
 from commands import answer, refusal, run
 
 import ktgraph
-from ktgraph.searching import finals, planning
+from ktgraph.engine.cohort import Cohort
+from ktgraph.searching import budget, finals
 from ktgraph.searching.strategies import base
-from ktgraph.training.cohort import Cohort
 
 SMALL = {"space": "collaborative", "nodes": 2, "aux_models": "tiny"}
 
@@ -42,7 +42,7 @@ def test_graphs_that_asha_pruned_get_a_full_run_when_another_strategy_needs_it(d
 
 
 def test_an_interrupted_wave_gives_no_draws_past_its_first_unfinished_one(data, tmp_path, monkeypatch):
-    monkeypatch.setattr("ktgraph.searching.packing.MOST_GRAPHS", 8)
+    monkeypatch.setattr("ktgraph.execution.packing.MOST_GRAPHS", 8)
     interrupt_after(monkeypatch, 6 * 3)
     with pytest.raises(KeyboardInterrupt):
         search(data, tmp_path, strategy="random", trials=32)
@@ -54,8 +54,8 @@ def test_an_interrupted_wave_gives_no_draws_past_its_first_unfinished_one(data, 
 
 
 def test_finals_that_were_cut_short_are_completed_by_a_larger_budget(data, tmp_path, monkeypatch):
-    engine.simulate_time(monkeypatch, slower_than_expected=1)
-    monkeypatch.setattr("ktgraph.searching.packing.MOST_GRAPHS", 1)
+    internals.simulate_time(monkeypatch, slower_than_expected=1)
+    monkeypatch.setattr("ktgraph.execution.packing.MOST_GRAPHS", 1)
     finish, cut = finals.Coordinator.finish, []
 
     def out_of_time_in_the_second_seed(coordinator, trials):
@@ -70,7 +70,7 @@ def test_finals_that_were_cut_short_are_completed_by_a_larger_budget(data, tmp_p
 
 
 def test_an_abandoned_extension_leaves_the_earlier_result(data, tmp_path, monkeypatch):
-    engine.simulate_time(monkeypatch, slower_than_expected=1)
+    internals.simulate_time(monkeypatch, slower_than_expected=1)
     earlier = search(data, tmp_path, finals=1, trials=None, budget=20).result
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         interrupt_after(patch, 15)
@@ -121,23 +121,18 @@ def test_a_run_on_the_same_few_labels_can_teach_a_search(tmp_path):
 
 
 def test_decoding_large_photos_counts_against_the_budget(tmp_path, monkeypatch, empty_cache):
-    monkeypatch.setattr("ktgraph.training.pool.DECODED_PER_SECOND", 0.01)
+    monkeypatch.setattr("ktgraph.training.sizing.DECODED_PER_SECOND", 0.01)
     photos = samples.write_photos(tmp_path / "photos", 30)
     assert "would do" in refusal("search", data=photos, out=tmp_path / "out", budget="5m", **samples.SEARCH)
 
 
 def test_a_small_budget_shortens_the_runs_and_still_searches(tmp_path, monkeypatch):
-    monkeypatch.setattr(planning, "slowness", lambda workshop: 1.0)
-    monkeypatch.setattr("ktgraph.training.workshop.work_rate", lambda *_: 6e11)
+    monkeypatch.setattr(budget, "slowness", lambda costs: 1.0)
+    monkeypatch.setattr("ktgraph.devices.kinds.Cpu.work_rate", lambda *_: 6e11)
     data, space = ktgraph.load_data("digits", labels=30), ktgraph.load_space("semi-supervised")
-    small, large = (
-        planning.plan_search(
-            data, {"device": "cpu"}, space, budget=budget, trials=None, finals=None, unlimited=False, spent=0
-        )
-        for budget in (15, 300)
-    )
-    assert (small.workshop.settings.steps, large.workshop.settings.steps) == (300, 800)
-    assert small.format.seeds < large.format.seeds
+    small, large = (budget.fit_to_budget(data, {"device": "cpu", "budget": s}, space, 0) for s in (15, 300))
+    assert (small.setup.settings.steps, large.setup.settings.steps) == (300, 800)
+    assert small.finals.seeds < large.finals.seeds
 
 
 def test_the_budget_is_announced_as_it_was_given(study):

@@ -4,7 +4,7 @@ import samples
 from commands import answer, refusal
 
 import ktgraph
-from ktgraph.searching import closing
+from ktgraph.searching import deliver
 
 
 def searched_finalists(result):
@@ -35,8 +35,8 @@ def test_models_that_the_new_space_lacks_are_replaced(data, study, tmp_path):
 def test_a_claimed_gain_allows_for_the_graphs_that_the_earlier_study_tried(
     data, study, tmp_path, monkeypatch
 ):
-    judge, rivals = closing.judge, []
-    monkeypatch.setattr(closing, "judge", lambda *given: rivals.append(given[3]) or judge(*given))
+    judge, rivals = deliver.judge, []
+    monkeypatch.setattr(deliver, "judge", lambda *given: rivals.append(given[3]) or judge(*given))
     ktgraph.search(data, out=tmp_path / "next", start_from=study, **samples.SEARCH)
     assert rivals == [4 + 4]
 

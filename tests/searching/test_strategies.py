@@ -1,6 +1,6 @@
 import collections
 
-import engine
+import internals
 import pytest
 import samples
 from commands import refusal
@@ -200,7 +200,7 @@ def test_a_tiny_budget_is_refused_with_an_estimate(data, tmp_path):
 
 @pytest.mark.parametrize("strategy", ["auto", "random", "asha", "tpe"])
 def test_the_budget_holds_and_a_larger_one_extends_the_search(data, tmp_path, monkeypatch, strategy):
-    elapsed = engine.simulate_time(monkeypatch, slower_than_expected=1.3)
+    elapsed = internals.simulate_time(monkeypatch, slower_than_expected=1.3)
     for budget in (30, 45):
         result = search(data, tmp_path, strategy=strategy, trials=None, finals=2, budget=budget).result
         assert elapsed() == pytest.approx(result["seconds"])

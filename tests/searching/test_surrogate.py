@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import ktgraph
-from ktgraph.canonical import canonical
+from ktgraph.graph.canonical import canonical
 from ktgraph.searching.strategies import surrogate
+from ktgraph.searching.strategies.encoding import Traits
 from ktgraph.searching.strategies.surrogate import Runs, Shape, Surrogate
-from ktgraph.searching.strategies.traits import Traits
 
 
 def kernel(one, other):

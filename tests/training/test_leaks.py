@@ -8,7 +8,7 @@ import samples
 import torch
 
 import ktgraph
-from ktgraph.augmentations import AUGMENTATIONS
+from ktgraph.config.images import AUGMENTATIONS
 
 EVERY_KIND = {
     "nodes": {"target": {}, "teacher": {}, "average": {"ema_of": "target"}},
@@ -74,7 +74,7 @@ def digests(images):
 @pytest.fixture
 def spy():
     """Makes networks that note the images of their train-mode passes, in one set for each network."""
-    from ktgraph.training.networks import as_input
+    from ktgraph.models.networks import as_input
 
     class Spy(torch.nn.Linear):
         def __init__(self, channels, classes):

@@ -10,7 +10,9 @@ import samples
 from commands import answer, flags, printed, refusal
 
 import ktgraph
-from ktgraph.training.cohort import Cohort
+from ktgraph.engine.cohort import Cohort
+from ktgraph.inference.loading import seen_by
+from ktgraph.store.folders import locked
 
 MORTAL = """
 import itertools, os, signal
@@ -145,8 +147,8 @@ def test_images_keep_their_splits_when_others_are_added(tmp_path):
     before = ktgraph.load_data(photos).split()
     samples.write_photos(photos, 60, seed=1)
     new = ktgraph.train("supervised", photos, out=tmp_path / "new", keep_splits=old.folder, **samples.QUICK)
-    assert set(old.seen) < set(new.seen)
-    assert not set(before.digests[before.val].tolist()) & set(new.seen)
+    assert set(seen_by(old)[0].tolist()) < set(seen_by(new)[0].tolist())
+    assert not set(before.digests[before.val].tolist()) & set(seen_by(new)[0].tolist())
     assert ktgraph.train("supervised", out=new.folder).result["resumed_from_step"] == 6
 
 
@@ -157,3 +159,9 @@ def test_a_run_from_a_newer_version_or_with_damaged_weights_is_refused(data, tmp
     assert "model.safetensors is missing or damaged" in refusal("predict", out, photos)
     (out / "run.json").write_text(json.dumps({"format": 99}))
     assert "Upgrade" in refusal("predict", out, photos)
+
+
+def test_a_finished_run_is_read_without_its_lock(data, tmp_path):
+    first = ktgraph.train("supervised", data, out=tmp_path / "run", **samples.QUICK)
+    with locked(first.folder):
+        assert ktgraph.train("supervised", out=first.folder).result["score"] == first.result["score"]

@@ -9,8 +9,8 @@ import pytest
 from fastapi.testclient import TestClient
 from made_up_study import made_up_study
 
-from ktgraph.errors import InputError
-from ktgraph.folders import locked
+from ktgraph.store.folders import locked
+from ktgraph.utils.errors import InputError
 from ktgraph.web.app import create_app
 from ktgraph.web.launcher import Launcher, offered_limits
 from ktgraph.web.server import serve
@@ -83,7 +83,7 @@ def test_the_page_says_why_it_cannot_search(study, client):
 def test_the_search_gets_the_plugins_and_its_refusal_is_shown(study, tmp_path):
     plugin = tmp_path / "mine.py"
     plugin.write_text("raise ValueError('a fault of mine')")
-    study.manifest["data"]["origin"] = "digits"
+    study.manifest = study.manifest.changed(data=study.manifest.data.changed(origin="digits"))
     with closing(Launcher(study, [plugin])) as launcher:
         launcher.start()
         with pytest.raises(InputError, match="running already"):

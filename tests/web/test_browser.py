@@ -6,8 +6,8 @@ from made_up_study import made_up_study
 from playwright.sync_api import expect
 from web.served_page import CHROMIUM, chromium, served
 
-from ktgraph.spaces import load_space
-from ktgraph.study import Study
+from ktgraph.inference.run import Study
+from ktgraph.space.named import load_space
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
 SEARCH = (

@@ -4,10 +4,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ktgraph.errors import InputError
-from ktgraph.graph import LABEL, MAX_NODES, TARGET, Graph, Node
-from ktgraph.methods import METHODS, distillation, fixmatch, mean_teacher
-from ktgraph.spaces import load_space
+from ktgraph.graph.graph import LABEL, MAX_NODES, Graph
+from ktgraph.graph.methods import METHODS, distillation, fixmatch, mean_teacher
+from ktgraph.graph.nodes import TARGET, Network
+from ktgraph.space.named import load_space
+from ktgraph.utils.errors import InputError
 from ktgraph.web.drawing import FROZEN_COLOURS, OTHER_COLOURS, TARGET_COLOURS, draw
 from ktgraph.web.layout import RADIUS, Box, lay_out, place_captions
 
@@ -32,7 +33,7 @@ def test_every_node_and_edge_is_drawn(name):
     graph = METHODS[name](None)
     svg = draw(graph)
     assert len(elements(svg, "circle")) == len(graph.nodes)
-    assert len(elements(svg, "polygon")) == len(graph.edges) + sum(bool(n.ema_of) for n in graph.nodes)
+    assert len(elements(svg, "polygon")) == len(graph.edges) + sum(bool(n.follows) for n in graph.nodes)
     assert {name for edge in graph.edges for name in edge[:2]} <= set(texts(svg))
 
 
@@ -64,7 +65,7 @@ def test_captions_cover_neither_each_other_nor_a_node(nodes, width):
 
 
 def test_the_most_nodes_and_many_parallel_edges_can_be_drawn():
-    graph = Graph((Node(TARGET), *(Node(f"n{number}") for number in range(1, MAX_NODES))))
+    graph = Graph((Network(TARGET), *(Network(f"n{number}") for number in range(1, MAX_NODES))))
     for source in [LABEL, TARGET, "n1"] * 6 + [node.name for node in graph.nodes]:
         graph = graph.with_edge(source, TARGET)
     curves = lay_out([node.name for node in graph.nodes], [edge[:2] for edge in graph.edges]).curves
@@ -74,7 +75,7 @@ def test_the_most_nodes_and_many_parallel_edges_can_be_drawn():
 
 def test_names_stay_text():
     name = "<script>"
-    graph = Graph((Node(name, 'a"&\x1b'),), target=name).with_edge(LABEL, name, gate="</text>")
+    graph = Graph((Network(name, 'a"&\x1b'),), target=name).with_edge(LABEL, name, gate="</text>")
     svg = draw(graph)
     assert not elements(svg, "script")
     assert {name, "</text>", 'a"&�'} <= set(texts(svg))

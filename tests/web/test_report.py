@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 import pytest
 from made_up_study import made_up_study
 
-from ktgraph.errors import InputError
-from ktgraph.spaces import load_space
+from ktgraph.space.named import load_space
+from ktgraph.utils.errors import InputError
 from ktgraph.web.report import report, save_plots
 
 

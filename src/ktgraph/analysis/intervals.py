@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from ktgraph.metrics import image_weights
+from ktgraph.utils.metrics import image_weights
 
 Right = NDArray[np.bool_]  # seeds × images
 FALSE_CLAIMS = 0.05

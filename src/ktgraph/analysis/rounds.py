@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ktgraph.analysis.edf import Edf, edf
-from ktgraph.analysis.effects import Effect, effects
+from ktgraph.analysis.effects import Edf, Effect, edf, effects
 from ktgraph.analysis.suggestions import CONFIDENCE, MIN_TRIALS, Suggestion, suggest
-from ktgraph.graph import Graph
-from ktgraph.records import Draws, Round
-from ktgraph.space import Space
+from ktgraph.graph.graph import Graph
+from ktgraph.space.space import Space
+from ktgraph.store.records import Draws, Round
 
 LEADERS = 5  # how many of the best graphs a restriction is checked against
 MAX_COUNTED = 1000  # combinations; counting the distinct graphs of more would slow a click
@@ -122,6 +122,11 @@ class Analysis:
             f"The rounds drew at different lengths ({listed} steps). "
             "Longer runs have lower errors in any space, so compare only curves of one length."
         )
+
+    def ranks(self, keys: Collection[str]) -> str:
+        """Some of the leaders by their places on the leaderboard: `leaders #1, #3`. Empty if there are none."""
+        places = [f"#{place}" for place, key in enumerate(self.leaders, 1) if key in keys]
+        return f"{'leader' if len(places) == 1 else 'leaders'} {', '.join(places)}" if places else ""
 
     def to_dict(self) -> dict[str, Any]:
         return {

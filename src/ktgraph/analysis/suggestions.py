@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ktgraph.analysis.edf import LOW_SHARE, Edf, Floats, edf, is_low, merit
-from ktgraph.analysis.effects import Factor, factors, within
-from ktgraph.graph import Graph
-from ktgraph.records import Draws
-from ktgraph.space import Space
+from ktgraph.analysis.effects import LOW_SHARE, Edf, Factor, Floats, edf, factors, is_low, merit, within
+from ktgraph.graph.graph import Graph
+from ktgraph.space.space import Space
+from ktgraph.store.records import Draws
 
 CONFIDENCE = 0.975  # so pure noise gets a suggestion in about 2.5% of studies, well inside 5%
 RESAMPLES = 1000

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from ktgraph import __version__
-from ktgraph.cli import comparing, inspecting, narrowing, training, using
-from ktgraph.errors import InputError
+from ktgraph.cli import inference, inspection, narrowing, training
+from ktgraph.utils.errors import InputError
 
 BAD_INPUT, INTERRUPTED = 2, 130
 
@@ -21,22 +21,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for command in (
-    training.demo,
-    training.search,
-    training.train,
-    comparing.compare,
-    inspecting.data,
-    inspecting.show,
-    inspecting.space,
-    inspecting.trials,
-    narrowing.analyze,
-    narrowing.narrow,
-    narrowing.ui,
-    narrowing.report,
-    using.predict,
-    using.evaluate,
-    using.export,
-    inspecting.cache,
+    *(training.demo, training.search, training.train, training.compare),
+    *(inspection.data, inspection.show, inspection.space, inspection.trials, inspection.cache),
+    *(narrowing.analyze, narrowing.narrow, narrowing.ui, narrowing.report),
+    *(inference.predict, inference.evaluate, inference.export),
 ):
     app.command()(command)
 

@@ -1,68 +1,59 @@
-"""The commands that train: demo, search and train."""
+"""The commands that train: demo, search, train and compare."""
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import Any
 
 import ktgraph
-from ktgraph.cli.common import Json, print_json
-from ktgraph.cli.options import DEVICE, LIMITS, SEARCH, SEED, START_FROM, TRAINING, taking
-from ktgraph.cli.results import print_run, print_search
-
-if TYPE_CHECKING:
-    from ktgraph.study import Study
+from ktgraph.cli.options import DATA_FORMS, Output, argument, command, option
+from ktgraph.cli.output import print_lines, print_run, print_search, print_table
+from ktgraph.config.options import CompareOptions, SearchOptions, TrainOptions
 
 STARTED = time.monotonic()  # a budget also covers importing torch
-Data = Annotated[
-    str | None,
-    typer.Option("--data", metavar="D", help="A folder, CSV or npz file, hf:OWNER/NAME, or digits."),
-]
+DATA = option("--data", "D", DATA_FORMS)
 
 
-@taking(LIMITS, SEED, DEVICE)
-def demo(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The study's folder.")] = Path("ktgraph-demo"),
-    as_json: Json = False,
-    **options: Any,
-) -> None:
+@command("budget", "trials", "strategy", "finals", "seed", "device")
+def demo(out: Path = option("--out", "DIR", "The study's folder.", "ktgraph-demo"), **options: Any) -> Output:
     """Run a whole search on the bundled digits, offline."""
-    _print_study(ktgraph.demo(out, started=STARTED, **options), as_json)
+    yield (result := ktgraph.demo(out, started=STARTED, **options).result)
+    print_search(out, result)
 
 
-@taking(SEARCH, START_FROM, TRAINING)
+@command(SearchOptions)
 def search(
-    out: Annotated[
-        Path, typer.Option(metavar="STUDY", help="The study's folder. An existing study resumes.")
-    ],
-    data: Data = None,
-    as_json: Json = False,
+    out: Path = option("--out", "STUDY", "The study's folder. An existing study resumes.", ...),
+    data: str | None = DATA,
     **options: Any,
-) -> None:
+) -> Output:
     """Find the best graph for the data, and train its model."""
-    _print_study(ktgraph.search(data, out=out, started=STARTED, **options), as_json)
+    yield (result := ktgraph.search(data, out=out, started=STARTED, **options).result)
+    print_search(out, result)
 
 
-@taking(TRAINING)
+@command(TrainOptions)
 def train(
-    method: Annotated[str, typer.Argument(metavar="METHOD|FILE", help="A known method or a graph file.")],
-    out: Annotated[Path, typer.Option(metavar="RUN", help="The run's folder. An existing run resumes.")],
-    data: Data = None,
-    as_json: Json = False,
+    method: str = argument("METHOD|FILE", "A known method or a graph file."),
+    out: Path = option("--out", "RUN", "The run's folder. An existing run resumes.", ...),
+    data: str | None = DATA,
     **options: Any,
-) -> None:
+) -> Output:
     """Train one known method or graph file."""
-    run = ktgraph.train(method, data, out=out, **options)
-    if as_json:
-        print_json(run.result)
-    else:
-        print_run(run.result, run.folder)
+    yield (result := ktgraph.train(method, data, out=out, **options).result)
+    print_run(out, result)
 
 
-def _print_study(study: "Study", as_json: bool) -> None:
-    assert study.result
-    if as_json:
-        print_json(study.result)
-    else:
-        print_search(study.result, study.folder)
+@command(CompareOptions)
+def compare(
+    out: Path = option("--out", "DIR", "The comparison's folder. An existing one resumes or extends.", ...),
+    data: str | None = DATA,
+    **options: Any,
+) -> Output:
+    """Tabulate methods against label counts, over seeds."""
+    from ktgraph.comparing.compare import FILES
+    from ktgraph.comparing.tables import grid, notes
+
+    yield (result := ktgraph.compare(data, out=out, **options).result)
+    print_lines("")
+    print_table(*grid(result))
+    print_lines("", *notes(result), "", f"{out} has {', '.join(FILES)}.")

@@ -1,186 +1,94 @@
 """A comparison, from its options to its table."""
 
+import itertools
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from ktgraph.comparing.comparison import Comparison
-from ktgraph.comparing.ledger import Ledger, identity
-from ktgraph.comparing.opening import Opened, admit, open_comparison, with_manifest
+from ktgraph.comparing.plan import ComparisonPlan, plan_comparison
 from ktgraph.comparing.plot import to_plot
-from ktgraph.comparing.request import (
-    MOST_SEEDS,
-    Labels,
-    Method,
-    Methods,
-    Request,
-    parse_labels,
-    parse_methods,
-)
-from ktgraph.comparing.results import Entry, result_of
-from ktgraph.comparing.searches import SEARCHES, Searches, search_options
+from ktgraph.comparing.scores import Cell, Scores, content_key, result_of
+from ktgraph.comparing.searches import SEARCHES, Searches
+from ktgraph.comparing.table_spec import TableRow, table_spec
 from ktgraph.comparing.tables import to_csv, to_latex, to_markdown
 from ktgraph.comparing.trainings import train_split
-from ktgraph.console import say
-from ktgraph.data import Dataset
-from ktgraph.errors import InputError, in_range
-from ktgraph.folders import earlier_manifest, locked, manifest_path
-from ktgraph.graph_file import from_dict
-from ktgraph.methods import METHODS
-from ktgraph.searching.opening import SearchOptions
-from ktgraph.settings import checked, flag, seconds
-from ktgraph.space import Keep
-from ktgraph.spaces import SpaceLike
-from ktgraph.storage import write_text
-from ktgraph.training import preparing
+from ktgraph.config.options import CompareOptions, checked
+from ktgraph.graph.canonical import canonical
+from ktgraph.graph.files import from_dict
+from ktgraph.searching.plan import check_search
+from ktgraph.store.manifests import ComparisonManifest
+from ktgraph.store.results import Comparison
+from ktgraph.training.lifecycle import Work
+from ktgraph.training.preparing import split
+from ktgraph.utils.console import say
+from ktgraph.utils.errors import InputError
+from ktgraph.utils.files import write_text
+from ktgraph.utils.text import plural
 
-DEFAULT_SEEDS = 3
 FILES = {"table.csv": to_csv, "table.md": to_markdown, "table.tex": to_latex, "plot.svg": to_plot}
 
 
-def compare(
-    data: Any = None,
-    *,
-    out: str | Path,
-    methods: Methods | None = None,
-    labels: Labels | None = None,
-    seeds: int | None = None,
-    space: SpaceLike | None = None,
-    nodes: int | None = None,
-    keep: Keep | None = None,
-    budget: str | float | None = None,
-    trials: int | None = None,
-    strategy: str | None = None,
-    finals: int | None = None,
-    rounds: int | None = None,
-    workers: int | None = None,
-    ray: str | None = None,
-    **options: Any,
-) -> Comparison:
+def compare(data: Any = None, *, out: str | Path, **options: Unpack[CompareOptions]) -> Comparison:
     """Train each method at each label count on each seed. Calling it again with the same `out` extends it.
 
     `methods` lists known methods, graph files and `Graph`s, or maps the rows' names to them. `searched` and
-    `searched-N`, for N nodes, run a search at each label count; `budget` and `trials` are those of each search.
-    `workers` and `ray` are as in `search`, and the other `options` as in `train`.
+    `searched-N`, for N nodes, run a search at each label count. The `options` are those of `ktgraph compare`.
     """
-    started, folder, given = time.monotonic(), Path(out), checked(options)
-    if "keep_splits" in given:
-        raise InputError(
-            "--keep-splits does not apply to a comparison, in which each seed has its own split."
+    started, given = time.monotonic(), checked(CompareOptions, options)
+    check_search(given)
+    shared = {name: value for name, value in given.items() if name not in ("methods", "labels")}
+    with Work(out, ComparisonManifest, shared) as work:
+        folder, earlier = work.folder, work.earlier
+        plan = plan_comparison(work, work.load(data), table_spec(given, data, earlier), given)
+        spec, counts = plan.spec, (f"{count:,}" if count else "the data's own" for count in plan.spec.labels)
+        prepared = work.prepare(
+            plan.data, plan.setup, None, request=spec.to_dict(plan.setup.settings.aux_models)
         )
-    allowed = None if budget is None else seconds("--budget", budget)
-    searching = SearchOptions(space, nodes, keep, allowed, trials, strategy, finals, rounds, workers, ray)
-    placement = {"workers": workers, "ray": ray}
-    with ExitStack() as stack:
-        if earlier_manifest(folder, "comparison"):
-            stack.enter_context(locked(folder))
-        earlier = earlier_manifest(folder, "comparison")  # again, as another may have written before the lock
-        request = _request(methods, labels, seeds, searching, data, earlier)
-        opened = open_comparison(
-            folder, earlier, preparing.open_data(data, given, earlier, folder), given, request
-        )
-        suited = [each for each in request.methods if not each.is_default or each.name in opened.graphs]
-        request = replace(request, methods=suited)
-        searches = Searches(folder, opened, request, earlier["given"] if earlier else given)
-        _announce(opened, request)
-        opened = with_manifest(folder, opened, given, request)
-        if not earlier:
-            stack.enter_context(locked(folder))  # only now, so that bad input leaves no folder behind
-            if earlier_manifest(folder, "comparison"):
-                raise InputError(
-                    f"another ktgraph has just started a comparison in {folder}. Name a new --out."
-                )
-        ledger = Ledger(folder, opened.manifest, started)
-        ledger.save()
+        plan = replace(plan, setup=prepared.setup)
+        methods, seeds = plural(len(spec.methods), "method"), plural(spec.seeds, "seed")
+        say(f"Compare   {methods} at {', '.join(counts)} labels, over {seeds}")
+        if plan.setup.models.teachers:  # one may have seen the images that a later seed scores on
+            for labels, shift in itertools.product(spec.labels, range(spec.seeds)):
+                split(plan.data_for(labels, shift), plan.setup)
+        searches = Searches(folder, plan, prepared.manifest.given)
+        scores = Scores(folder, prepared.manifest.changed(result=None), started)
+        work.begin(scores.manifest)
         try:
-            entries = _entries(opened, request, searches, ledger, placement)
+            cells = [
+                _cell(plan, searches, scores, method, labels)
+                for method in spec.methods
+                for labels in spec.labels
+            ]
         except BaseException as error:
             # The earlier table stays readable. After a refusal, other options can be tried.
             if isinstance(error, InputError) and not (earlier or (folder / SEARCHES).exists()):
-                manifest_path(folder, "comparison").unlink()
+                ComparisonManifest.path(folder).unlink()
             elif earlier:
-                ledger.save(request=earlier["request"], result=earlier["result"])
+                scores.save(request=earlier.request, result=earlier.result)
             raise
         try:
-            _train(opened, request, entries, ledger, placement)
+            # Seed by seed, so that the first hours already touch every cell.
+            for shift, labels in itertools.product(range(spec.seeds), spec.labels):
+                graphs = {
+                    content_key(cell.graph): cell.graph
+                    for cell in cells
+                    if cell.graph and cell.labels == labels
+                }
+                train_split(plan, scores, labels, shift, graphs)
         finally:  # after Ctrl-C too, the files show what there is
-            _publish(ledger, result_of(ledger, entries, request.seeds))
+            result = result_of(scores, cells, spec.seeds)
+            for name, render in FILES.items():
+                write_text(folder / name, render(result))
+            scores.save(result=result)
     return Comparison(folder)
 
 
-def _request(
-    methods: Methods | None,
-    labels: Labels | None,
-    seeds: int | None,
-    searching: SearchOptions,
-    data: Any,
-    earlier: Mapping[str, Any] | None,
-) -> Request:
-    """Whatever is left unsaid is as it was the last time."""
-    own_count = data.options["labels"] if isinstance(data, Dataset) else None
-    defaults = {"labels": [own_count], "seeds": DEFAULT_SEEDS, "search": {}}
-    stored: Any = earlier["request"] if earlier else defaults
-    if methods is not None:
-        rows = parse_methods(methods)
-    elif earlier:
-        rows = list(map(Method.from_dict, stored["methods"]))
-    else:
-        rows = [Method(name, name, is_default=True) for name in METHODS]
-    request = Request(
-        rows,
-        stored["labels"] if labels is None else parse_labels(labels),
-        stored["seeds"] if seeds is None else seeds,
-        search_options(searching, stored["search"]),
-    )
-    in_range("--seeds", request.seeds, 1, MOST_SEEDS, whole=True)
-    if not request.searched and (unused := search_options(searching, {})):
-        raise InputError(f"{flag(next(iter(unused)))} is an option of searches. Add searched to --methods.")
-    return request
-
-
-def _announce(opened: Opened, request: Request) -> None:
-    preparing.announce(opened.workshop, opened.data_for(request.labels[-1], 0))
-    counts = ", ".join(f"{count:,}" if count else "the data's own" for count in request.labels)
-    plural = "s" * (len(request.methods) > 1), "s" * (request.seeds > 1)
-    say(
-        f"Compare   {len(request.methods)} method{plural[0]} at {counts} labels, over {request.seeds} seed{plural[1]}"
-    )
-
-
-def _entries(
-    opened: Opened, request: Request, searches: Searches, ledger: Ledger, placement: Mapping[str, Any]
-) -> list[Entry]:
-    """The table's cells, each with its graph. Finding those is the searches' work."""
-    data = {labels: opened.data_for(labels, 0) for labels in request.labels}
-    entries = []
-    for method in request.methods:
-        for labels in request.labels:
-            graph, found = opened.graphs.get(method.name), None
-            if method.source is None:
-                found = searches.run(method, labels, ledger, placement)
-                graph = admit(from_dict(found["graph"]), opened.workshop) if found["graph"] else None
-            entries.append(Entry(method.name, labels, data[labels], graph, found))
-    return entries
-
-
-def _train(
-    opened: Opened, request: Request, entries: Sequence[Entry], ledger: Ledger, placement: Mapping[str, Any]
-) -> None:
-    graphs = {
-        labels: {
-            identity(entry.graph): entry.graph for entry in entries if entry.graph and entry.labels == labels
-        }
-        for labels in request.labels
-    }
-    for shift in range(request.seeds):  # seed by seed, so that the first hours already touch every cell
-        for labels in request.labels:
-            train_split(opened, ledger, labels, shift, graphs[labels], placement)
-
-
-def _publish(ledger: Ledger, result: dict[str, Any]) -> None:
-    for name, render in FILES.items():
-        write_text(ledger.folder / name, render(result))
-    ledger.save(result=result)
+def _cell(
+    plan: ComparisonPlan, searches: Searches, scores: Scores, method: TableRow, labels: int | None
+) -> Cell:
+    graph, found = plan.graphs.get(method.name), None
+    if method.source is None:
+        found = searches.run(method, labels, scores)
+        graph = plan.setup.models.check(canonical(from_dict(found["graph"]))) if found["graph"] else None
+    return Cell(method.name, labels, plan.data_for(labels, 0), graph, found)

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ktgraph.comparing.tables import Result, notes, one_line
-from ktgraph.plotting import as_percent, pen, styled, to_svg
-from ktgraph.text import shortened
+from ktgraph.utils.plotting import as_percent, pen, styled, to_svg
+from ktgraph.utils.text import shortened
 
 WIDTH, HEIGHT, LINE = 6.4, 3.8, 0.22  # inches
 DODGE = 0.005  # of the axis

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ktgraph.text import inert, printable
+from ktgraph.utils.text import inert, printable
 
 Result = Mapping[str, Any]
 LATEX = {

@@ -7,96 +7,65 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ktgraph.console import say
+from ktgraph.config.images import Preparation, Size
+from ktgraph.config.options import COPIES, DataOptions, Reading, checked, only
 from ktgraph.data.groups import grouped
 from ktgraph.data.listing import Listing, join
 from ktgraph.data.names import TRAIN
 from ktgraph.data.readers import origin_of, read, read_unlabelled
-from ktgraph.data.roles import Request, Roles
+from ktgraph.data.roles import Roles, SplitRequest
 from ktgraph.data.sources import FileSource
 from ktgraph.data.splits import UNLABELLED, Splits
 from ktgraph.data.splitting import make_splits
 from ktgraph.data.stratify import ALWAYS_TRAINS
 from ktgraph.data.survey import looks_grey, measure, survey
-from ktgraph.errors import InputError, at, in_range, one_of
-from ktgraph.preparation import Preparation, Size
-from ktgraph.reading import Reading, ReadingOptions, checked_reading
-from ktgraph.settings import DATA_OPTIONS
+from ktgraph.utils.console import say
+from ktgraph.utils.errors import InputError, at
 
 MAX_CLASSES = 25_000
-MAX_SIDE = 2048
 DEFAULT_SIDE = 64
 NO_UNLABELLED = "none"  # for --unlabelled: every folder is a class, however large
-NO_COLOUR = (
-    "The images have no colour, so they are read as grey and flip is off. To read colour, add --literal."
-)
-COPIES = ("pixels", "bytes")
+NO_COLOUR = "The images have no colour, so they are read as grey and flip is off. --literal reads colour."
+DEFAULTS = dict.fromkeys(DataOptions.__annotations__) | {"split_seed": 0, "copies": COPIES[0]}
 SPLITTING_OPTIONS = ("labels", "val", "split_seed", "copies")
 
 
-def load_data(
-    source: Any,
-    *,
-    unlabelled: Any = None,
-    labels: int | None = None,
-    val: int | None = None,
-    split_seed: int = 0,
-    group_by: str | None = None,
-    copies: str = COPIES[0],
-    **options: Unpack[ReadingOptions],
-) -> "Dataset":
+def load_data(source: Any, **options: Unpack[DataOptions]) -> "Dataset":
     """List a data set, and refuse whatever is already known to be wrong with it.
 
     `source` is "digits", "hf:OWNER/NAME", a path, an (images, labels) pair, a dict of pairs by split, or
-    a torch Dataset. All the images of `unlabelled` join the pool. `labels` keeps that many labels and
-    hides the rest, `val` is the number of validation images, and `group_by` is "folder" or a pattern.
-    The other `options` say how folders and tables are read.
+    a torch Dataset. The `options` are those of `ktgraph data`.
     """
-    origin, given = origin_of(source), checked_reading(options)
+    origin, given = origin_of(source), checked(DataOptions, options)
+    unlabelled = given.get("unlabelled")
     adds_images = unlabelled is not None and not (isinstance(unlabelled, str) and unlabelled == NO_UNLABELLED)
     if adds_images:
-        unlabelled = origin_of(unlabelled) or unlabelled
+        unlabelled = given["unlabelled"] = origin_of(unlabelled) or unlabelled
     apart = unlabelled if adds_images and isinstance(unlabelled, str) else None
-    reading = Reading(**given, apart=apart, doubts_large_classes=unlabelled is None)
+    reading = Reading(**only(Reading, given), apart=apart, doubts_large_classes=unlabelled is None)
     with at("--data"):
         listing = read(source, reading)
         _check_classes(listing, origin)
     if adds_images:
         with at("--unlabelled"):
             listing = join([listing, read_unlabelled(unlabelled, reading)])
-    if group_by is not None:
-        listing = grouped(listing, group_by)
-    arguments = {
-        "labels": labels,
-        "val": val,
-        "split_seed": split_seed,
-        "group_by": group_by,
-        "copies": copies,
-    }
-    return Dataset(
-        origin or source,
-        listing,
-        dict.fromkeys(DATA_OPTIONS) | given | arguments | {"unlabelled": unlabelled},
-    )
+    return Dataset(origin or source, grouped(listing, given.get("group_by")), given)
 
 
 class Dataset:
     """Made by `load_data`. `split` decodes it."""
 
-    def __init__(self, source: Any, listing: Listing, arguments: dict[str, Any]) -> None:
-        for name, low in (("labels", 1), ("val", 1), ("split_seed", 0)):
-            if arguments[name] is not None or name == "split_seed":
-                in_range(f"--{name.replace('_', '-')}", arguments[name], low, whole=True)
-        by_pixels = one_of("--copies", arguments["copies"], COPIES) == "pixels"
+    def __init__(self, source: Any, listing: Listing, given: DataOptions) -> None:
+        arguments: dict[str, Any] = {**DEFAULTS, **given}
         self._source, self.listing, self._arguments = source, listing, arguments
-        self._request = Request(
-            arguments["labels"], arguments["val"], arguments["split_seed"], by_pixels=by_pixels
+        self._request = SplitRequest(
+            **only(SplitRequest, arguments), by_pixels=arguments["copies"] == "pixels"
         )
         self._said: set[str] = set()
 
         pool_in_memory = not isinstance(arguments["unlabelled"], str | None)
         self.origin: str | None = source if isinstance(source, str) and not pool_in_memory else None
-        self.options = arguments | ({"unlabelled": None} if pool_in_memory else {})
+        self.options: dict[str, Any] = arguments | ({"unlabelled": None} if pool_in_memory else {})
         self.classes = listing.classes
         self.is_files = isinstance(listing.sources[0], FileSource)
         try:
@@ -125,9 +94,7 @@ class Dataset:
 
     def with_options(self, **changes: Any) -> "Dataset":
         """The same data with other keyword arguments of `load_data`."""
-        for name in changes:
-            one_of("data option", name, self._arguments)
-        arguments = self._arguments | changes
+        arguments = checked(DataOptions, self._arguments | changes)
         if changes.keys() - SPLITTING_OPTIONS:
             return load_data(self._source, **arguments)
         changed = Dataset(self._source, self.listing, arguments)
@@ -158,10 +125,6 @@ class Dataset:
         `previous`, an earlier `Splits.assignment()`, keep their places.
         """
         height, width = image_size or self.default_size
-        for side in (height, width):
-            in_range("--image-size", side, 1, MAX_SIDE, whole=True)
-        if max_unlabelled is not None:
-            in_range("max_unlabelled", max_unlabelled, 0, whole=True)
         request = replace(
             self._request, cross_validate=cross_validate, validate=validate, previous=previous or {}
         )
@@ -182,7 +145,7 @@ class Dataset:
         roles = self._expected_roles(replace(self._request, cross_validate=True))
         return max(1, len(np.setdiff1d(roles.fold, [ALWAYS_TRAINS])))
 
-    def _expected_roles(self, request: Request) -> Roles:
+    def _expected_roles(self, request: SplitRequest) -> Roles:
         """The roles if every image is readable and none is a copy."""
         rows = np.flatnonzero(self.listing.class_numbers != UNLABELLED)
         return Roles(self.listing, rows, rows.astype(np.uint64), request)

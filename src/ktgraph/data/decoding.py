@@ -6,20 +6,20 @@ from itertools import chain
 
 import numpy as np
 
-from ktgraph.console import progress
-from ktgraph.data.cache import DECODING, cached_pack, load_arrays, save_arrays
-from ktgraph.data.copies import Signatures, alike_images, identical_images, signatures_of
+from ktgraph.config.images import Preparation
 from ktgraph.data.groups import Copies
-from ktgraph.data.hashing import Hashes, hash_bytes, look_up
-from ktgraph.data.images import Shape, decode
+from ktgraph.data.images.arrays import Pixels
+from ktgraph.data.images.cache import DECODING, cached_pack, load_arrays, save_arrays
+from ktgraph.data.images.copies import Signatures, alike_images, identical_images, signatures_of
+from ktgraph.data.images.decode import Shape, decode
+from ktgraph.data.images.parallel import Batch, decode_all
 from ktgraph.data.listing import Listing
-from ktgraph.data.parallel import Batch, decode_all
-from ktgraph.data.pixels import Pixels
 from ktgraph.data.sources import ArraySource, Failures, FileSource
-from ktgraph.data.splits import UNLABELLED, Indices, Skipped
-from ktgraph.errors import InputError
-from ktgraph.preparation import Preparation
-from ktgraph.storage import digest
+from ktgraph.data.splits import UNLABELLED, Skipped
+from ktgraph.utils.console import progress
+from ktgraph.utils.errors import InputError
+from ktgraph.utils.files import digest
+from ktgraph.utils.hashing import Hashes, Indices, hash_bytes, look_up
 
 # Reading stops when more than this share of the images is unreadable, unless they are only a handful.
 MAX_UNREADABLE_SHARE, HANDFUL = 0.1, 5

@@ -1,12 +1,14 @@
 """Which files in a folder are images."""
 
+import fnmatch
 import os
+import re
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
 
-from ktgraph.errors import InputError
-from ktgraph.reading import Reading
+from ktgraph.config.options import Reading
+from ktgraph.utils.errors import InputError
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
@@ -27,7 +29,7 @@ def find_images(paths: Iterable[str | Path], reading: Reading = EVERYTHING) -> I
         if path.is_dir():
             for folder, files in walk(str(path)):
                 yield from map(
-                    path.joinpath, reading.kept(path.absolute(), [folder + file for file in files])
+                    path.joinpath, kept(reading, path.absolute(), [folder + file for file in files])
                 )
         else:
             yield path
@@ -65,3 +67,14 @@ def walk(
                 yield from visit(entry.path, f"{relative}{entry.name}/", ancestors | {real})
 
     return visit(root, "", left_out | {os.path.realpath(root)})
+
+
+def kept(reading: Reading, root: Path, names: list[str]) -> list[str]:
+    """The relative paths that `exclude` leaves. A pattern may match a name, a folder or a path."""
+    for glob in reading.exclude:
+        core = re.sub(r"^(\./|\*\*/|/)+|(/\*\*|/)+$", "", glob.replace("\\", "/"))
+        matches = re.compile(fnmatch.translate(f"*/{core}/*"), re.IGNORECASE).match
+        # As typed in a shell, a path starts above the data's folder.
+        above = root.as_posix() if f"/{root.name}/" in f"/{core}" else ""
+        names = [name for name in names if not matches(f"{above}/{name}/")]
+    return names

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ktgraph.data.hashing import Hashes, hash_texts, look_up
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import PARTS, class_key, means_unlabelled
 from ktgraph.data.sources import FileSource
-from ktgraph.errors import InputError
+from ktgraph.utils.errors import InputError
+from ktgraph.utils.hashing import Hashes, hash_texts, look_up
 
 
 class Copies(NamedTuple):
@@ -33,8 +33,10 @@ class Copies(NamedTuple):
 NO_COPIES = Copies(*np.empty((3, 0), np.uint64))
 
 
-def grouped(listing: Listing, group_by: str) -> Listing:
+def grouped(listing: Listing, group_by: str | None) -> Listing:
     """The listing with groups from its images' folders or from a pattern in their names."""
+    if group_by is None:
+        return listing
     if any(listing.groups):
         raise InputError("--group-by: the data has its own group column. Use one or the other.")
     if not isinstance(listing.sources[0], FileSource):

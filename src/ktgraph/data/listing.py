@@ -8,10 +8,11 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from ktgraph.config.images import Preparation
 from ktgraph.data.names import TRAIN
 from ktgraph.data.sources import FileSource, Source
-from ktgraph.data.splits import UNLABELLED, Indices
-from ktgraph.preparation import Preparation
+from ktgraph.data.splits import UNLABELLED
+from ktgraph.utils.hashing import Indices
 
 
 @dataclass(frozen=True, eq=False)

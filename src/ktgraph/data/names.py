@@ -94,9 +94,3 @@ def decode_text(content: bytes, encoding: str | None = None) -> tuple[str, str]:
         content, [encoding] if encoding else [], user_encodings=["utf-8", "cp1252", "latin-1"]
     )
     return read.unicode_markup or "", read.original_encoding or "utf-8"
-
-
-def quoted(names: Iterable[str], most: int = 8) -> str:
-    names = list(names)
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more

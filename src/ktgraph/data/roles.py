@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from ktgraph.data.groups import NO_COPIES, Copies, group_keys
-from ktgraph.data.hashing import Hashes, draws, look_up
 from ktgraph.data.listing import Listing
-from ktgraph.data.names import TEST, TRAIN, VAL, quoted
-from ktgraph.data.splits import UNLABELLED, Indices
+from ktgraph.data.names import TEST, TRAIN, VAL
+from ktgraph.data.splits import UNLABELLED
 from ktgraph.data.stratify import ALWAYS_TRAINS, Floats, Groups, Mask, stratified_subset
-from ktgraph.errors import InputError
+from ktgraph.utils.errors import InputError
+from ktgraph.utils.hashing import Hashes, Indices, look_up, lottery
+from ktgraph.utils.text import quoted
 
 VAL_SHARE = 0.2
 MAX_VAL = 10_000
@@ -22,7 +23,7 @@ FEW_LABELS, MANY_LABELS, FEW_IN_CLASS = 1_000, 10_000, 25
 
 
 @dataclass(frozen=True)
-class Request:
+class SplitRequest:
     labels: int | None
     val: int | None
     split_seed: int
@@ -38,7 +39,12 @@ class Roles:
     labelled: Mask
 
     def __init__(
-        self, listing: Listing, rows: Indices, digests: Hashes, request: Request, copies: Copies = NO_COPIES
+        self,
+        listing: Listing,
+        rows: Indices,
+        digests: Hashes,
+        request: SplitRequest,
+        copies: Copies = NO_COPIES,
     ) -> None:
         self.listing, self.rows, self.digests, self.request = listing, rows, digests, request
         self.labels = listing.class_numbers[rows]
@@ -140,9 +146,8 @@ class Roles:
             return f"{message} Training has {others}. Add some, or remove the class from val and test."
         row = next((row for row in listed.tolist() if row in self.dropped), int(listed[0]))
         reason = self.dropped.get(row, "unreadable")
-        advice = " If they are different shots, add --copies bytes." * (
-            "copy" in reason and self.request.by_pixels
-        )
+        is_copy = "copy" in reason and self.request.by_pixels
+        advice = " If they are different shots, add --copies bytes." if is_copy else ""
         return f"{message} All were left out, like {listing.path(row)} ({reason}).{advice}"
 
     def _choose_validation(self) -> None:
@@ -193,7 +198,7 @@ class Roles:
         self.labelled &= ~self.val
 
     def _subset(self, among: Mask, count: int, class_sizes: Indices, part: str) -> Mask:
-        draw = draws(self.digests, self.request.split_seed) - self._named(self.request.previous.get(part))
+        draw = lottery(self.digests, self.request.split_seed) - self._named(self.request.previous.get(part))
         chosen = stratified_subset(self.labels[among], draw[among], count, class_sizes)
         subset = np.zeros_like(among)
         subset[np.flatnonzero(among)[chosen]] = True

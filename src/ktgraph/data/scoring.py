@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from ktgraph.data.copies import Signatures
+from ktgraph.config.images import Preparation, Size
+from ktgraph.config.options import GroupingOptions, Reading, only
 from ktgraph.data.dataset import Dataset
 from ktgraph.data.decoding import as_skipped, find_copies, read_digests, read_pixels, require_mostly_readable
 from ktgraph.data.groups import NO_COPIES, group_keys, grouped
-from ktgraph.data.hashing import Hashes
+from ktgraph.data.images.arrays import Pixels
+from ktgraph.data.images.copies import Signatures
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import PART_NAMES
-from ktgraph.data.pixels import Pixels
 from ktgraph.data.readers import origin_of, read
-from ktgraph.data.splits import UNLABELLED, Indices, Skipped
-from ktgraph.errors import InputError, at
-from ktgraph.preparation import Preparation, Size
-from ktgraph.reading import Reading, checked_reading
+from ktgraph.data.splits import UNLABELLED, Skipped
+from ktgraph.utils.errors import InputError, at
+from ktgraph.utils.hashing import Hashes, Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,19 +35,20 @@ class LabelledImages:
     skipped: tuple[Skipped, ...]
 
 
-def listed(source: Any, known_classes: Sequence[str], group_by: str | None, **options: Any) -> Listing:
+def listing_to_score(source: Any, known_classes: Sequence[str], given: GroupingOptions) -> Listing:
     """A data form or a `Dataset`. The model's own classes show at which depth a folder's classes are."""
+    options = only(Reading, given)
     if isinstance(source, Dataset):
         listing = (source.with_options(**options) if options else source).listing
     else:
         with at("--data"):
-            listing = read(source, Reading(**checked_reading(options), known_classes=known_classes))
+            listing = read(source, Reading(**options, known_classes=known_classes))
     if not listing.classes:
         raise InputError(
             f"--data: {origin_of(source) or 'the data'} has no labelled images. Give a folder of class folders, "
             "or a CSV file with the columns path and label."
         )
-    return listing if group_by is None else grouped(listing, group_by)
+    return grouped(listing, given.get("group_by"))
 
 
 def labelled_images(

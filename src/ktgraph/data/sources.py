@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ktgraph.console import progress
-from ktgraph.data.cache import load_arrays, save_arrays, stamp
-from ktgraph.data.hashing import Hashes, as_hashes, hash_bytes, look_up
-from ktgraph.data.images import Original, reason_for
-from ktgraph.data.pixels import as_pixels
-from ktgraph.data.splits import Indices
-from ktgraph.preparation import Preparation
+from ktgraph.config.images import Preparation
+from ktgraph.data.images.arrays import as_pixels
+from ktgraph.data.images.cache import load_arrays, save_arrays, stamp
+from ktgraph.data.images.decode import Original, reason_for
+from ktgraph.utils.console import progress
+from ktgraph.utils.hashing import Hashes, Indices, as_hashes, hash_bytes, look_up
 
 READERS = 4  # enough to overlap waiting for the disk; more only contend for the interpreter
 SLOW_FILE = 1e-4  # seconds; quicker files are read by one thread, as several would only contend

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ktgraph.storage import digest
+from ktgraph.utils.files import digest
+from ktgraph.utils.hashing import Indices
 
 UNLABELLED = -1
 LABELLED_PARTS = ("labelled", "val", "test")
-Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Splits:
     val: Indices  # empty under cross-validation, where each labelled image validates in one fold
     test: Indices
     folds: tuple[Fold, ...]  # one, or several under cross-validation
-    all_labels: Fold | None  # a training on every label, where validation took some of the user's
-    skipped: tuple[Skipped, ...]
+    all_labels: Fold | None = None  # a training on every label, where validation took some of the user's
+    skipped: tuple[Skipped, ...] = ()
     names: tuple[str, ...] = ()  # the same wherever the data is kept
     notes: tuple[str, ...] = ()  # what the user should know about the data and this split
 
@@ -58,9 +58,18 @@ class Splits:
         """Names these images and their labels by content."""
         return digest(self.classes, self.digests[rows].tobytes().hex(), self.labels[rows].tobytes().hex())
 
+    @property
+    def key(self) -> str:
+        """Names the whole split."""
+        parts = self.labelled, self.unlabelled, self.test, *(fold.val for fold in self.folds)
+        return digest(list(map(self.fingerprint, parts)))
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: len(getattr(self, name)) for name in ("labelled", "unlabelled", "val", "test")}
+
     def summary(self) -> dict[str, Any]:
-        parts = {name: len(getattr(self, name)) for name in ("labelled", "unlabelled", "val", "test")}
-        return {"classes": list(self.classes), **parts, "skipped": [vars(item) for item in self.skipped]}
+        return {"classes": list(self.classes), **self.sizes, "skipped": [vars(item) for item in self.skipped]}
 
     def class_counts(self) -> dict[str, dict[str, int]]:
         """Each class's labelled, val and test images. Hidden labels are not counted."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ktgraph.data.copies import GREYS, Signatures
+from ktgraph.config.images import Preparation
 from ktgraph.data.decoding import (
     as_skipped,
     find_copies,
@@ -12,21 +12,21 @@ from ktgraph.data.decoding import (
     without_unreadable,
 )
 from ktgraph.data.groups import NO_COPIES
-from ktgraph.data.hashing import draws, hash_texts, look_up
-from ktgraph.data.images import Shape
+from ktgraph.data.images.arrays import Pixels, dark_notes, is_dark
+from ktgraph.data.images.copies import GREYS, Signatures
+from ktgraph.data.images.decode import Shape
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import TRAIN
-from ktgraph.data.pixels import Pixels, dark_notes, is_dark
-from ktgraph.data.roles import Request, Roles
+from ktgraph.data.roles import Roles, SplitRequest
 from ktgraph.data.sources import Failures
 from ktgraph.data.splits import UNLABELLED, Fold, Splits
 from ktgraph.data.stratify import ALWAYS_TRAINS, Mask
-from ktgraph.preparation import Preparation
+from ktgraph.utils.hashing import hash_texts, look_up, lottery
 
 
 def make_splits(
     listing: Listing,
-    request: Request,
+    request: SplitRequest,
     shape: Shape,
     preparation: Preparation,
     max_unlabelled: int | None,
@@ -71,12 +71,12 @@ def make_splits(
             return _assemble(roles, held, used[held], images, signatures, failures)
 
 
-def _at_most(count: int | None, among: Mask, listing: Listing, request: Request) -> Mask:
+def _at_most(count: int | None, among: Mask, listing: Listing, request: SplitRequest) -> Mask:
     """A subset drawn by name, so that the other files are never opened."""
     rows = np.flatnonzero(among)
     if count is None or count >= len(rows):
         return among
-    draw = draws(hash_texts(listing.names[row] for row in rows.tolist()), request.split_seed)
+    draw = lottery(hash_texts(listing.names[row] for row in rows.tolist()), request.split_seed)
     subset = np.zeros_like(among)
     subset[rows[np.argsort(draw, kind="stable")[:count]]] = True
     return subset

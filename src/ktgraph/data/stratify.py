@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ktgraph.data.hashing import Hashes, draws
-from ktgraph.data.splits import Indices
+from ktgraph.utils.hashing import Hashes, Indices, lottery
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -48,7 +47,7 @@ class Groups:
         pin = np.full(len(unique), np.nan)
         np.fmin.at(pin, of_image, pins)
         pinned = ~np.isnan(pin)
-        draw = np.where(pinned, pin, draws(unique, seed))
+        draw = np.where(pinned, pin, lottery(unique, seed))
         return cls(of_image, size, rarest % classes, draw, pinned, pairs, per_class)
 
     def holdout_share(self, share: float) -> Mask:

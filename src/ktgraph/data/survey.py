@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ktgraph.data.hashing import draws, hash_texts
-from ktgraph.data.images import Original, header_of, values_of
+from ktgraph.config.images import WHITE, Levels, Preparation, Size
+from ktgraph.data.images.arrays import DARK, NO_DATA, OVERSHOOT
+from ktgraph.data.images.decode import Original, header_of, values_of
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import TEST, TRAIN
-from ktgraph.data.pixels import DARK, NO_DATA, OVERSHOOT
-from ktgraph.data.splits import UNLABELLED, Indices
-from ktgraph.errors import InputError
-from ktgraph.preparation import WHITE, Levels, Preparation, Size
+from ktgraph.data.splits import UNLABELLED
+from ktgraph.utils.errors import InputError
+from ktgraph.utils.hashing import Indices, each_class_in_turn, hash_texts, lottery
 
 HEADERS_SAMPLED, POOL_HEADERS_SAMPLED, COLOURS_SAMPLED = 128, 8, 48
 MOST_DECODED, FEWEST_DECODED, PIXELS_DECODED = 2000, 32, 2e8
@@ -22,10 +22,8 @@ BORDERS_SAMPLED = 8
 STRAY_PIXELS = 1e-4  # of an image, at each end of its values: hot and dead ones
 STUCK_GAP = 4  # times the range of an image's other values
 BACKGROUNDS = (WHITE, 0, 128)
-TOO_ALIKE, MOST_HIDDEN = (
-    32,
-    0.25,
-)  # levels of grey; and the share of artwork that may be so near its background
+TOO_ALIKE = 32  # levels of grey
+MOST_HIDDEN = 0.25  # the share of artwork that may be so near its background
 
 
 class Survey(NamedTuple):
@@ -70,7 +68,8 @@ def measure(listing: Listing, found: Survey) -> Preparation:
         originals = _any_like(listing, _spread(labelled, BORDERS_SAMPLED))
     else:
         count = int(np.clip(PIXELS_DECODED / math.prod(found.size), FEWEST_DECODED, MOST_DECODED))
-        chosen = listing.by_source(_each_class_in_turn(listing, rows)[:count])
+        ranks = lottery(hash_texts(listing.names[row] for row in rows.tolist()), 0)
+        chosen = listing.by_source(rows[each_class_in_turn(listing.class_numbers[rows], ranks)[:count]])
         originals = (image for source, own_rows, _ in chosen for image in source.originals(own_rows))
 
     extents: dict[str, list[Levels]] = {"i": [], "f": []}
@@ -112,14 +111,6 @@ def _any_like(listing: Listing, rows: Indices) -> Iterator[Original]:
     return (image for source, own_rows, _ in listing.by_source(rows) for image in source.sample(own_rows))
 
 
-def _each_class_in_turn(listing: Listing, rows: Indices) -> Indices:
-    """The pool counts as a class."""
-    labels = listing.class_numbers[rows]
-    order = np.lexsort((draws(hash_texts(listing.names[row] for row in rows.tolist()), 0), labels))
-    turns = np.arange(len(rows)) - np.searchsorted(labels[order], labels[order])
-    return rows[order[np.argsort(turns, kind="stable")]]
-
-
 def _extent(values: NDArray[Any]) -> Levels:
     real = values[np.isfinite(values) & (values > NO_DATA)]
     if not real.size:
@@ -142,17 +133,16 @@ def _levels(extents: list[Levels], *, whole: bool) -> Levels | None:
     low, high = np.quantile(lows, 0.01, method="higher"), np.quantile(highs, 0.99, method="lower")
     reach = high - low if high > low else math.inf
     low, high = float(lows[lows >= low - reach].min()), float(highs[highs <= high + reach].max())
-    white = (
-        2.0 ** math.ceil(math.log2(high + 1 if whole else high / (1 + OVERSHOOT))) - whole if high > 0 else 1
-    )
+    top = high + 1 if whole else high / (1 + OVERSHOOT)
+    white = 2.0 ** math.ceil(math.log2(top)) - whole if high > 0 else 1
     if whole and low >= 0 and 2 * DARK < white <= WHITE:
-        return 0, WHITE
+        return 0.0, 255.0
     if not whole and low >= -OVERSHOOT * high and white in (0.5, 1, 128, 256):
-        return 0, 1 if white <= 1 else WHITE
+        return 0.0, 1.0 if white <= 1 else 255.0
     if high > low and (low < -OVERSHOOT * high or low > high / 2):
         margin = (high - low) / 10
         return low - margin, high + margin
-    return 0, white
+    return 0.0, float(white)
 
 
 def _background(hidden: list[list[float]], borders: list[float]) -> int:

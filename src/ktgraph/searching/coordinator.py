@@ -3,26 +3,30 @@
 import itertools
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ktgraph.errors import InputError
-from ktgraph.graph import Graph
-from ktgraph.metrics import score
-from ktgraph.records import Trial
-from ktgraph.searching.book import Request, Room
-from ktgraph.searching.display import Display
-from ktgraph.searching.executors import Executor, Finished
-from ktgraph.searching.ledger import Ledger
-from ktgraph.searching.pace import Pace
-from ktgraph.searching.packing import balance, divide, pack
-from ktgraph.searching.strategies import Strategy
-from ktgraph.training.checkpoints import saved_step
-from ktgraph.training.clock import OutOfTime
-from ktgraph.training.jobs import Job, Outcome
-from ktgraph.training.plan import merge, plan_of
-from ktgraph.training.teachers import teacher_jobs
+from ktgraph.engine.clock import OutOfTime
+from ktgraph.engine.jobs import Job, Outcome
+from ktgraph.engine.plan import plan_of
+from ktgraph.engine.teachers import teacher_jobs
+from ktgraph.execution.executor import Executor, Finished
+from ktgraph.execution.pace import Pace
+from ktgraph.execution.packing import balance, divide, pack
+from ktgraph.graph.graph import Graph
+from ktgraph.models.weights import saved_step
+from ktgraph.searching.progress import Progress
+from ktgraph.searching.state import Proposal, SearchState
+from ktgraph.searching.strategies import STRATEGIES
+from ktgraph.searching.strategies.base import Allowance
+from ktgraph.searching.trial_files import TrialFiles
+from ktgraph.store.manifests import FinalsSize, StudyManifest
+from ktgraph.store.records import Records, Trial
+from ktgraph.utils.console import say
+from ktgraph.utils.errors import InputError
 
 WAVE_SHARE = 0.6  # of the time that is left, so that a wrong estimate rarely cuts a wave short
 SMALLEST_WAVE_SHARE = 0.06  # of the budget
@@ -31,10 +35,23 @@ SAVE_SECONDS_EVERY = 2.0
 FEWEST_IN_A_TURN = 8  # graphs for each further worker, when they work in step
 MOST_AT_ONCE = 256  # graphs, so that some workers start while work is still being found for others
 MOST_FAILURES = 30  # in a row, divergence aside
-DIVERGED = "diverged"
+NARROWED_SEEDS = 5
+DIVERGED, OUTDATED = "diverged", "trained with outdated EMA statistics"
 
 
-class Leg(NamedTuple):
+def all_failed(trials: Iterable[Trial]) -> InputError:
+    causes = Counter(trial.error for trial in trials if trial.error)
+    advice = (
+        "Start a new --out with a lower --lr."
+        if causes.keys() == {DIVERGED}
+        else "Run the command again once that is put right. A new --out with a smaller --batch-size needs less memory."
+    )
+    return InputError(
+        f"every known method failed: {'; '.join(cause for cause, _ in causes.most_common(3))}. {advice}"
+    )
+
+
+class Segment(NamedTuple):
     """A trial on its way from one step to another."""
 
     trial: Trial
@@ -42,36 +59,44 @@ class Leg(NamedTuple):
     stop: int
 
 
-Cohorts = list[Sequence[Leg]]
+Cohorts = list[Sequence[Segment]]
 Reserve = Callable[[], float]
 
 
-class Coordinator:
+class Coordinator(ExitStack):
+    """A context manager for one round."""
+
     def __init__(
         self,
+        folder: Path,
+        manifest: StudyManifest,
+        records: Records,
         executor: Executor,
-        ledger: Ledger,
-        strategy: Strategy,
         pace: Pace,
         started: float,
-        *,
-        repeatable: bool = False,
     ) -> None:
-        """`started` is when this sitting's time began to count, on `time.monotonic()`.
-
-        In a `repeatable` search the workers go in step, so that no decision depends on which of them ends first.
-        """
-        self.executor, self.ledger, self.strategy, self.pace = executor, ledger, strategy, pace
-        self.trainer, self.clock, self.book = executor.trainer, executor.clock, ledger.book
-        self.folds = range(len(self.trainer.splits.folds))
-        self.budget = ledger.round.budget or math.inf
-        self.display = Display(ledger, lambda: self.spent)
+        """`started` is when this sitting's time began to count, on `time.monotonic()`."""
+        super().__init__()
+        self.executor, self.trainer, self.clock = executor, executor.trainer, executor.clock
+        self.stored, self.files, settings = manifest.search, TrialFiles(folder), executor.trainer.settings
+        will_narrow = len(records.rounds()) < self.stored.rounds  # undone ones count, so that an undo holds
+        round, size = records.current_round(), self.stored.format
+        if round.parent and self.stored.finals is None and not will_narrow:
+            size = FinalsSize(seeds=NARROWED_SEEDS, challengers=min(size.challengers, 2), known=1)
+        self.finals_size, self.budget = size, round.budget or math.inf
+        own = settings.model, settings.steps, settings.seed, manifest.known_methods
+        self.state = SearchState(records, *own, will_narrow=will_narrow, has_finals=bool(size.seeds))
+        self.strategy = STRATEGIES[self.stored.strategy](self.state)
+        self.pace, self.folds = (pace, range(len(self.trainer.splits.folds)))
+        self.progress = self.enter_context(Progress(self.state, lambda: self.spent).open())
+        self.push(self._save_seconds)
         self.clock.on_tick, self.clock.deadline = self._on_tick, math.inf
-        self._origin = started - ledger.round.seconds
-        self._saved_at = -math.inf
-        self._repeatable = repeatable
+        self._origin, self._saved_at = started - round.seconds, -math.inf
+        # Left to itself on a CPU, a search with no budget owes the user the same result each time. Its workers
+        # then go in step, so that no decision depends on which of them ends first.
+        self._repeatable = executor.is_default and self.trainer.device.is_host and not round.budget
         self._waiting: list[Trial] = []
-        self._legs: dict[Path, Leg] = {}  # that the executor has, by checkpoint
+        self._segments: dict[Path, Segment] = {}  # that the executor has, by checkpoint
         self._due: dict[Path, float] = {}  # when each cohort should end, by its first checkpoint
         self._failures: list[str] = []  # the causes, since the last trial that trained
 
@@ -85,7 +110,7 @@ class Coordinator:
 
     @property
     def workers(self) -> int:
-        return self.executor.crew.workers
+        return self.executor.allocation.workers
 
     @property
     def _in_step(self) -> bool:
@@ -104,22 +129,35 @@ class Coordinator:
         """`reserve` gives the seconds that the finals will need."""
 
         def unfinished() -> list[Trial]:
-            return [trial for trial in self.ledger.running.values() if trial.origin != "final"]
+            return [trial for trial in self.state.running.values() if trial.origin != "final"]
 
         try:
             self._free_seconds(reserve)
             self._work(unfinished(), reserve)
         except OutOfTime:
-            self.ledger.abandon(unfinished())
+            self.abandon(unfinished())
+
+    def settle_earlier_trials(self) -> None:
+        """Train again what a migration has reopened, outside the budget, and give up what earlier rounds left."""
+        if outdated := [trial for trial in self.state.running.values() if trial.error == OUTDATED]:
+            say(f"Training {len(outdated):,} trials again, as their EMA nodes taught on averaged statistics.")
+            began = time.monotonic()
+            self.finish(outdated)
+            self._origin += time.monotonic() - began
+        self.abandon([trial for trial in self.state.running.values() if trial.round != self.state.round.name])
+
+    def abandon(self, trials: Sequence[Trial]) -> None:
+        self.state.abandon(trials)
+        self.files.drop_checkpoints(trials)
 
     def finish(self, trials: Sequence[Trial]) -> None:
         """Train these trials until each is complete, pruned or failed."""
-        running = self.ledger.running
+        running = self.state.running
         self._work([running[each] for each in dict.fromkeys(t.id for t in trials) if each in running], None)
 
     def job(self, trials: Sequence[Trial], stop: int) -> Job:
-        graphs = [self.book.graphs[trial.graph_key] for trial in trials]
-        checkpoints = list(map(self.ledger.checkpoint, trials))
+        graphs = [self.state.graphs[trial.graph_key] for trial in trials]
+        checkpoints = list(map(self.files.checkpoint, trials))
         return Job(graphs, checkpoints, trials[0].seed, trials[0].steps, stop, self.folds)
 
     def alone(self, job: Job) -> Outcome | None:
@@ -153,7 +191,7 @@ class Coordinator:
                 self._record(executor.stop())
                 raise
             finally:
-                self._legs, self._due = {}, {}
+                self._segments, self._due = {}, {}
 
     def _hand_out(self, reserve: Reserve | None) -> bool:
         """Find a cohort for each idle worker. Returns whether the strategy has more to give."""
@@ -166,12 +204,12 @@ class Coordinator:
             cohorts = cohorts or self._cohorts(self._one_turn(reserve) if reserve else [])
             cohorts = balance(cohorts, self._weight, self.workers)
         for cohort in cohorts:
-            job = self.job([leg.trial for leg in cohort], cohort[0].stop)
-            self._legs |= zip(job.checkpoints, cohort, strict=True)
+            job = self.job([segment.trial for segment in cohort], cohort[0].stop)
+            self._segments |= zip(job.checkpoints, cohort, strict=True)
             if self.budget < math.inf:
                 self._due[job.checkpoints[0]] = self.spent + sum(map(self._cost, cohort))
             self.executor.submit(job)
-        self.display.working(len(self._legs), self.workers)
+        self.progress.working(len(self._segments), self.workers)
         return has_more
 
     def _one_turn(self, reserve: Reserve) -> list[Trial]:
@@ -186,44 +224,45 @@ class Coordinator:
     def _topped_up(self, cohorts: Cohorts, reserve: Reserve, vacancies: int) -> tuple[Cohorts, bool]:
         """A wave stays whole, as large cohorts share the most, until it is a large part of all that is left."""
         promised = sum(max(due - self.spent, 0) for due in self._due.values())
-        promised += sum(self._cost(leg) for cohort in cohorts for leg in cohort)
+        promised += sum(self._cost(segment) for cohort in cohorts for segment in cohort)
         while len(cohorts) < vacancies and sum(map(len, cohorts)) < MOST_AT_ONCE:
-            wave, room = self._next_wave(reserve, promised, is_last=not (cohorts or self._legs))
+            wave, left = self._next_wave(reserve, promised, is_last=not (cohorts or self._segments))
             if not wave:
                 return cohorts, False
             added = self._cohorts(wave)
-            seconds = sum(self._cost(leg) for cohort in added for leg in cohort)
-            share = max(seconds / room.seconds, len(wave) / max(room.graphs, len(wave)))
+            seconds = sum(self._cost(segment) for cohort in added for segment in cohort)
+            share = max(seconds / left.seconds, len(wave) / max(left.graphs, len(wave)))
             cohorts += divide(added, self._weight, math.ceil(min(share / WAVE_SHARE, 1) * self.workers))
             promised += seconds
         return cohorts, True
 
-    def _next_wave(self, reserve: Reserve, promised: float, *, is_last: bool) -> tuple[list[Trial], Room]:
-        """New trials, and all the room that there was. `promised` is the workers' time that is spoken for."""
-        book, workers, wall = self.book, self.workers, self._free_seconds(reserve)
-        free, graphs = wall * workers - promised, (self.ledger.round.trials or math.inf) - len(book.tried)
+    def _next_wave(
+        self, reserve: Reserve, promised: float, *, is_last: bool
+    ) -> tuple[list[Trial], Allowance]:
+        """New trials, and all that was allowed. `promised` is the workers' time that is spoken for."""
+        state, workers, wall = self.state, self.workers, self._free_seconds(reserve)
+        free, graphs = wall * workers - promised, (self.state.round.trials or math.inf) - len(state.tried)
 
         def cost(graph: Graph, steps: int) -> float:
             seconds = self.pace.added(graph, steps)
             return seconds if seconds <= wall else math.inf  # no number of workers can shorten one graph
 
         seconds = max(WAVE_SHARE * free, min(free, SMALLEST_WAVE_SHARE * self.budget * workers))
-        wave: list[Request] = []
+        wave: list[Proposal] = []
+        whole = Allowance(free, graphs, cost)
         for allowed in dict.fromkeys((seconds, free)):
-            wave = self.strategy.ask(Room(allowed, graphs, cost, self._teachers_seconds))
-            if has_work := not all(map(book.has, wave)):
+            wave = self.strategy.ask(Allowance(allowed, graphs, cost, self._teachers_seconds))
+            if has_work := not all(map(state.has, wave)):
                 break
         # With no work in it, a wave is draws that take earlier scores. A finished round's draws stay as they are.
-        if not (has_work or (is_last and not self.ledger.round.result)):
-            return [], Room(free, graphs, cost)
-        is_new = [not book.has(request) for request in wave]
-        return list(dict.fromkeys(itertools.compress(self.ledger.enrol(wave), is_new))), Room(
-            free, graphs, cost
-        )
+        if not (has_work or (is_last and not self.state.round.result)):
+            return [], whole
+        is_new = [not state.has(proposal) for proposal in wave]
+        return list(dict.fromkeys(itertools.compress(self.state.enrol(wave), is_new))), whole
 
     def _teachers_seconds(self, graphs: Sequence[Graph], seed: int) -> float:
-        needed = teacher_jobs(self.trainer, merge(map(plan_of, graphs)), self.folds, seed)
-        return sum(self.pace.teacher(job.node) for path, job in needed.items() if not path.exists())
+        needed = teacher_jobs(self.trainer, graphs, self.folds, seed)
+        return sum(self.pace.teacher(job.node) for job in needed if not job.path.exists())
 
     def _free_seconds(self, reserve: Reserve) -> float:
         reserved = reserve() if self.budget < math.inf else 0.0
@@ -231,60 +270,76 @@ class Coordinator:
         return self.left - reserved
 
     def _cohorts(self, trials: Iterable[Trial]) -> Cohorts:
-        """The next leg of each trial that is not pruned, packed."""
+        """The next segment of each trial that is not pruned, packed."""
         stops = {trial: self.strategy.next_stop(trial) for trial in trials}
-        self.ledger.close([trial._replace(state="pruned") for trial, stop in stops.items() if stop is None])
-        legs = [Leg(t, saved_step(self.ledger.checkpoint(t)), stop) for t, stop in stops.items() if stop]
-        going = sorted(((leg.trial.seed, -leg.trial.steps, leg.start, leg.stop), leg) for leg in legs)
+        self.state.save(pruned := [t._replace(state="pruned") for t, stop in stops.items() if stop is None])
+        self.files.drop_checkpoints(pruned)
+        segments = [
+            Segment(t, saved_step(self.files.checkpoint(t)), stop) for t, stop in stops.items() if stop
+        ]
+        going = sorted(
+            ((segment.trial.seed, -segment.trial.steps, segment.start, segment.stop), segment)
+            for segment in segments
+        )
         cohorts: Cohorts = []
         for _, pairs in itertools.groupby(going, lambda pair: pair[0]):
-            alike = [leg for _, leg in pairs]
-            plans = [plan_of(self.book.graphs[leg.trial.graph_key]) for leg in alike]
-            packed = pack(self.trainer.workshop, plans, self.executor.crew.sharers)
+            alike = [segment for _, segment in pairs]
+            plans = [plan_of(self.state.graphs[segment.trial.graph_key]) for segment in alike]
+            packed = pack(self.trainer.costs, plans, self.executor.allocation.sharers)
             cohorts += [[alike[place] for place in members] for members in packed]
         return cohorts
 
-    def _weight(self, leg: Leg) -> float:
+    def _weight(self, segment: Segment) -> float:
         """Owes nothing to a stopwatch, so that cohorts are cut the same way each time."""
-        return self.pace.nominal(self.book.graphs[leg.trial.graph_key], max(leg.stop - leg.start, 0))
+        return self.pace.nominal(
+            self.state.graphs[segment.trial.graph_key], max(segment.stop - segment.start, 0)
+        )
 
-    def _cost(self, leg: Leg) -> float:
-        return self.pace.factor * self._weight(leg)
+    def _cost(self, segment: Segment) -> float:
+        return self.pace.factor * self._weight(segment)
 
     def _record(self, ended: Sequence[Finished]) -> None:
-        scored, failed = [], []
+        """Weights are written before the record that promises them, and checkpoints removed after it."""
+        state, failed = self.state, []
+        outcomes: dict[Trial, Outcome] = {}
         for finished in ended:
-            job, outcomes = finished.job, finished.outcomes
-            legs = list(map(self._legs.pop, job.checkpoints))
+            job, error = finished.job, finished.error
+            segments = list(map(self._segments.pop, job.checkpoints))
             self._due.pop(job.checkpoints[0], None)
-            self._failures = [*self._failures, finished.error] if finished.error else []
-            if finished.error:
-                failed += [
-                    leg.trial._replace(state="failed", score=None, error=finished.error) for leg in legs
-                ]
+            self._failures = [*self._failures, error] if error else []
+            if error:
+                failed += [each.trial._replace(state="failed", score=None, error=error) for each in segments]
                 continue
-            scored += [
-                (self._scored(leg, outcome), outcome) for leg, outcome in zip(legs, outcomes, strict=True)
-            ]
-            if finished.seconds and legs[0].start < job.stop and not all(o.diverged for o in outcomes):
-                estimate = self.pace.cohort(job.graphs, job.stop - legs[0].start, with_teachers=False)
-                self.pace.observe(estimate, finished.seconds)
-        if ended:
-            self.ledger.record(scored)
-            self.ledger.close(failed)
-            self._waiting += [trial for trial, _ in scored if trial.state == "running"]
-            self.display.working(len(self._legs), self.workers)
+            outcomes |= {
+                self._scored(each, o): o for each, o in zip(segments, finished.outcomes, strict=True)
+            }
+            steps = job.stop - segments[0].start
+            if finished.seconds and steps > 0 and not all(each.diverged for each in finished.outcomes):
+                self.pace.observe(self.pace.cohort(job.graphs, steps, with_teachers=False), finished.seconds)
+        best = max(filter(state.challenges, outcomes), key=lambda trial: trial.score or 0, default=None)
+        for trial, outcome in outcomes.items():
+            leads = trial is best and (trial.score or 0) >= state.to_beat
+            if leads or (trial.state == "complete" and trial.origin in ("known", "final")):
+                self.files.keep(trial, outcome)
+        state.save([*outcomes, *failed], {trial.id: outcome.history for trial, outcome in outcomes.items()})
+        self.files.drop_checkpoints(trial for trial in (*outcomes, *failed) if trial.state != "running")
+        self._waiting += [trial for trial in outcomes if trial.state == "running"]
+        self.progress.working(len(self._segments), self.workers)
 
-    def _scored(self, leg: Leg, outcome: Outcome) -> Trial:
-        trial = leg.trial._replace(seconds=outcome.seconds, reached=leg.stop)
+    def _scored(self, segment: Segment, outcome: Outcome) -> Trial:
+        trial = segment.trial._replace(seconds=outcome.seconds, reached=segment.stop, error=None)
         if outcome.diverged:
             return trial._replace(state="failed", score=None, error=DIVERGED)
-        splits = self.trainer.splits
-        value = score(self.trainer.settings.metric, splits.labels[splits.validated], outcome.predictions)
-        return trial._replace(state="complete" if leg.stop == trial.steps else "running", score=value)
+        value = self.trainer.validation_score(outcome.predictions)
+        return trial._replace(state="complete" if segment.stop == trial.steps else "running", score=value)
 
     def _on_tick(self) -> None:
-        self.display.refresh()
+        self.progress.refresh()
         if time.monotonic() - self._saved_at > SAVE_SECONDS_EVERY:
             self._saved_at = time.monotonic()
-            self.ledger.save_round(seconds=self.spent)
+            self.state.save_round(seconds=self.spent)
+
+    def _save_seconds(self, failure: object, *_: object) -> None:
+        if failure or not self.state.round.result:  # opening a finished round again spends none of its budget
+            with suppress(OSError):  # the first error is the one to report
+                self.state.save_round(seconds=self.spent)

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ktgraph.analysis.intervals import Validation, gain, interval
-from ktgraph.methods import REFERENCE
+from ktgraph.engine.trainer import Trainer
+from ktgraph.graph.methods import REFERENCE
 
 FEWEST_VALIDATED = 25  # below this, a search could only fit noise
 
@@ -63,6 +64,13 @@ def judge(
         )
     found = {"graph_key": challenger, "lead": lead, "noise": noise, "claimed": bool(claimed)}
     return Verdict(challenger if claimed else baseline, baseline, reference, sentence, found)
+
+
+def validation_of(trainer: Trainer) -> Validation:
+    splits = trainer.splits
+    return Validation(
+        trainer.settings.metric, splits.labels[splits.validated], splits.groups[splits.validated]
+    )
 
 
 def too_few(validation: Validation) -> bool:

@@ -1,1 +1,1 @@
-"""Graphs, then a plan of passes, then one step function; and the runs that come out."""
+"""From options to a delivered model: what `train`, `search` and `compare` share, and `train` itself."""

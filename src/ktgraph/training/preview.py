@@ -8,22 +8,24 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont, ImageOps, PngImagePlugin
 
-from ktgraph.errors import InputError
-from ktgraph.outputs import MARK, output_path, write_output
-from ktgraph.settings import Options, checked
-from ktgraph.training.augment import COLUMNS, augment
+from ktgraph.config.options import DataOptions, TrainOptions, checked, only
+from ktgraph.inputs.augment import COLUMNS, augment
+from ktgraph.inputs.batches import Sampler
 from ktgraph.training.defaults import backbone_and_sizes, default_augmentations
-from ktgraph.training.draws import Sampler, seed_of, uniform
-from ktgraph.training.preparing import harmless, open_data
+from ktgraph.training.lifecycle import dataset_of
+from ktgraph.training.preparing import harmless
+from ktgraph.utils.errors import InputError
+from ktgraph.utils.hashing import seed_of, uniform
+from ktgraph.utils.outputs import MARK, output_path, write_output
 
 IMAGES, CELL, GAP, MARGIN = 10, 96, 4, 84
 ROWS = ("decoded", "weak", "weak", "strong", "strong", "strong")
 
 
-def preview(data: Any, out: str | Path, **options: Unpack[Options]) -> Path:
+def preview(data: Any, out: str | Path, **options: Unpack[TrainOptions]) -> Path:
     """Write a PNG with a column for each of ten labelled images, and a row for each draw of a view."""
-    given, path = checked(options), output_path("--preview", out, ".png")
-    dataset = open_data(data, given, None, path)
+    given, path = checked(TrainOptions, options), output_path("--preview", out, ".png")
+    dataset = dataset_of(data, only(DataOptions, given))
     if dataset.origin and path.resolve().parent.parent.is_relative_to(Path(dataset.origin).resolve()):
         raise InputError(
             f"--preview: {out} would be read as one of the data's images. Choose another folder."
@@ -37,11 +39,14 @@ def preview(data: Any, out: str | Path, **options: Unpack[Options]) -> Path:
 
     sheet = Image.new("RGB", (MARGIN + IMAGES * (CELL + GAP), GAP + len(ROWS) * (CELL + GAP)), "white")
     for line, view in enumerate(ROWS):
-        top, draws = GAP + line * (CELL + GAP), uniform(seed_of("preview", line), np.arange(IMAGES), COLUMNS)
+        top, chances = (
+            GAP + line * (CELL + GAP),
+            uniform(seed_of("preview", line), np.arange(IMAGES), COLUMNS),
+        )
         ImageDraw.Draw(sheet).text(
             (8, top + CELL / 2), view, "black", ImageFont.load_default(16), anchor="lm"
         )
-        seen = augment(images, draws, names, strong=view == "strong") if line else images
+        seen = augment(images, chances, names, strong=view == "strong") if line else images
         for column, pixels in enumerate(seen.expand(-1, -1, -1, 3).numpy()):
             scaling = Image.Resampling.NEAREST if max(size) <= CELL else Image.Resampling.BILINEAR
             cell = ImageOps.pad(Image.fromarray(pixels), (CELL, CELL), scaling, "white")

@@ -14,9 +14,9 @@ from typing import Annotated, Any
 from fastapi import Body, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
-from ktgraph import narrowing
-from ktgraph.errors import InputError
-from ktgraph.study import RECORDS, Study
+from ktgraph.analysis import narrowing
+from ktgraph.store.results import RECORDS, StudyFolder
+from ktgraph.utils.errors import InputError
 from ktgraph.web.launcher import Launcher, offered_limits
 from ktgraph.web.views import Views, static
 
@@ -48,7 +48,7 @@ def refusal(request: Request, token: str) -> str | None:
     return None
 
 
-def create_app(study: Study, plugins: Sequence[str | Path] = ()) -> FastAPI:
+def create_app(study: StudyFolder, plugins: Sequence[str | Path] = ()) -> FastAPI:
     views, launcher, token = Views(study, live=True), Launcher(study, plugins), secrets.token_urlsafe()
 
     @asynccontextmanager

@@ -11,13 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ktgraph.analysis.edf import LOW_SHARE
-from ktgraph.analysis.effects import Effect
+from ktgraph.analysis.effects import LOW_SHARE, Effect
 from ktgraph.analysis.rounds import Analysis
 from ktgraph.analysis.suggestions import Preview
-from ktgraph.plotting import as_percent, pen, styled, to_svg
-from ktgraph.storage import digest
-from ktgraph.text import printable, shortened
+from ktgraph.utils.files import digest
+from ktgraph.utils.plotting import as_percent, pen, styled, to_svg
+from ktgraph.utils.text import printable, shortened
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM, LEGEND_ROW = 4.8, 2.45, 0.64, 0.16, 0.1, 0.5, 0.19  # inches
 LEGEND_WIDTH = 76  # characters, of which a line's sample takes about 8

@@ -4,9 +4,10 @@ import html
 import textwrap
 from typing import NamedTuple
 
-from ktgraph.errors import one_of
-from ktgraph.graph import LABEL, Edge, Graph
-from ktgraph.text import printable, shortened
+from ktgraph.graph.graph import LABEL, Edge, Graph
+from ktgraph.graph.nodes import RUN_PREFIX
+from ktgraph.utils.errors import one_of
+from ktgraph.utils.text import printable, shortened
 from ktgraph.web.layout import RADIUS, Box, lay_out, place_captions
 
 INK = "#1c2330"
@@ -60,9 +61,9 @@ def draw(graph: Graph, by: str = "gate") -> str:
     one_of("by", by, ("gate", "loss", "both"))
     arrows = [_arrow(edge, by) for edge in graph.edges if not edge.is_cut]
     arrows += [
-        Arrow(node.ema_of, node.name, FOLLOWS, "weights averaged", FOLLOWS.sign, "a moving average")
+        Arrow(node.follows, node.name, FOLLOWS, "weights averaged", FOLLOWS.sign, "a moving average")
         for node in graph.nodes
-        if node.ema_of
+        if node.follows
     ]
     names = sorted((node.name for node in graph.nodes), key=lambda name: name != graph.target)
     dense = sum(arrow.source not in (LABEL, arrow.receiver) for arrow in arrows) > MAX_SPELLED_OUT
@@ -111,14 +112,13 @@ def _arrow(edge: Edge, by: str) -> Arrow:
 
 
 def _node(graph: Graph, name: str, centre: complex) -> str:
-    node, kind = graph.node(name), graph.kind(name)
-    is_target, is_frozen = name == graph.target, kind in ("pretrained", "checkpoint")
-    fill, rim = TARGET_COLOURS if is_target else FROZEN_COLOURS if is_frozen else OTHER_COLOURS
-    model = node.model or node.checkpoint or (f"of {node.ema_of}" if node.ema_of else "")
-    part = "target" if is_target else {"ema": "EMA", "trained": "auxiliary"}.get(kind, kind)
-    details = textwrap.wrap(shortened(f"EMA {model}" if node.ema_of else model, 26), 13)[:2]
+    node, is_target = graph.node(name), name == graph.target
+    fill, rim = TARGET_COLOURS if is_target else FROZEN_COLOURS if node.is_frozen else OTHER_COLOURS
+    model = f"of {node.follows}" if node.follows else (node.network or "").removeprefix(RUN_PREFIX)
+    part = "target" if is_target else node.title
+    details = textwrap.wrap(shortened(f"{part} {model}" if node.follows else model, 26), 13)[:2]
     lines = [(shortened(name, 10), 'font-weight="bold"'), *((line, 'font-size="11.5"') for line in details)]
-    if part not in (name, "EMA"):
+    if part != name and not node.follows:
         lines.append((part, 'font-size="11" font-style="italic"'))
     texts = (
         _text(centre + 14j * (row - (len(lines) - 1) / 2), line, style)

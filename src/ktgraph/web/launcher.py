@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from ktgraph.errors import InputError
-from ktgraph.records import Round
-from ktgraph.settings import duration
-from ktgraph.study import Study
+from ktgraph.store.records import Round
+from ktgraph.store.results import StudyFolder
+from ktgraph.utils.errors import InputError
+from ktgraph.utils.text import duration
 
 LOG_TAIL = 4000  # bytes
 FIRST_BUDGET = 300  # seconds, offered where a round has no limit to go by
 
 
 class Launcher:
-    def __init__(self, study: Study, plugins: Sequence[str | Path] = ()) -> None:
+    def __init__(self, study: StudyFolder, plugins: Sequence[str | Path] = ()) -> None:
         self._study = study
         self._plugins = [Path(plugin).resolve() for plugin in plugins]
         self._process: subprocess.Popen[bytes] | None = None
@@ -36,7 +36,7 @@ class Launcher:
     @property
     def obstacle(self) -> str | None:
         """Why the page cannot start a search of this study, if it cannot."""
-        if self._study.manifest["data"]["origin"] is None:
+        if self._study.manifest.data.origin is None:
             return "This study's images were given in Python, so search it from there. The page will follow."
         return None
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ktgraph.graph import LABEL
+from ktgraph.graph.graph import LABEL
 
 RADIUS = 46
 LABEL_SIZE = 56 + 26j

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ktgraph.narrowing import StudyLike
-from ktgraph.outputs import marked, output_path, write_output
+from ktgraph.store.results import StudyLike
+from ktgraph.utils.outputs import marked, output_path, write_output
 from ktgraph.web import charts
 from ktgraph.web.drawing import draw
 from ktgraph.web.views import Views

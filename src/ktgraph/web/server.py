@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from ktgraph.console import say
-from ktgraph.errors import InputError, in_range
-from ktgraph.narrowing import StudyLike, as_study
+from ktgraph.store.results import StudyLike, open_study
+from ktgraph.utils.console import say
+from ktgraph.utils.errors import InputError, in_range
 
 LOOPBACK = "127.0.0.1"
 
 
 def serve(study: StudyLike, port: int = 0, *, plugins: Sequence[str | Path] = ()) -> None:
     """Serve the page until interrupted. Port 0 takes a free one. `plugins` go to the searches it starts."""
-    study = as_study(study)
+    study = open_study(study)
     in_range("--port", port, 0, 65_535, whole=True)
     for plugin in plugins:
         if not Path(plugin).is_file():

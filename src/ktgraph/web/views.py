@@ -9,17 +9,18 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ktgraph import wording
 from ktgraph.analysis import suggestions
-from ktgraph.analysis.edf import LOW_SHARE
+from ktgraph.analysis.effects import LOW_SHARE
+from ktgraph.analysis.narrowing import Analyst, narrower_space
 from ktgraph.analysis.rounds import quick_distinct
-from ktgraph.errors import InputError, one_of
-from ktgraph.graph import Graph
-from ktgraph.graph_file import parse, to_yaml
-from ktgraph.narrowing import Analyst, StudyLike, narrower_space
-from ktgraph.records import Records, Trial
-from ktgraph.settings import duration
-from ktgraph.web import charts, text
+from ktgraph.graph.describe import describe, outline
+from ktgraph.graph.files import parse, to_yaml
+from ktgraph.graph.graph import Graph
+from ktgraph.store.records import Records, Trial
+from ktgraph.store.results import StudyLike
+from ktgraph.utils.errors import InputError, one_of
+from ktgraph.utils.text import duration, percent, rough_count
+from ktgraph.web import charts
 from ktgraph.web.drawing import draw
 
 LEADERBOARD = 10
@@ -123,16 +124,16 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"static": static, "LOW_SHARE": LOW_SHARE, "ranks": text.ranks}
+    environment.globals |= {"static": static, "LOW_SHARE": LOW_SHARE}
     environment.filters |= {
         "compared": _compared,
-        "describe": wording.describe,
+        "describe": describe,
         "duration": duration,
         "graph": parse,
         "mistaken_for": _mistaken_for,
-        "number": text.count,
-        "outline": wording.outline,
-        "percent": lambda fraction, digits=1: "–" if fraction is None else f"{fraction:.{digits}%}",
+        "number": rough_count,
+        "outline": outline,
+        "percent": percent,
         "yaml": to_yaml,
     }
     return environment

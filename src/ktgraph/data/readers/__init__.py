@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ktgraph.data.classes import unified
+from ktgraph.config.options import Reading
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import TRAIN
-from ktgraph.data.readers import archive, cells, digits, hub, layouts, memory, npz, parquet, table
+from ktgraph.data.readers import archive, digits, hub, layouts, memory, npz, parquet
+from ktgraph.data.readers.labels import unified
+from ktgraph.data.readers.tables import cells, table
 from ktgraph.data.splits import UNLABELLED
-from ktgraph.errors import InputError, at
-from ktgraph.reading import Reading
+from ktgraph.utils.errors import InputError, at
 
 FILE_READERS = {
     ".npz": npz.read,

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from ktgraph.console import progress
-from ktgraph.data.cache import stamp
 from ktgraph.data.finding import files_under
+from ktgraph.data.images.cache import stamp
 from ktgraph.data.names import decode_text
-from ktgraph.errors import InputError
-from ktgraph.storage import cache_entry, digest, write_text
+from ktgraph.store.cache import cache_entry
+from ktgraph.utils.console import progress
+from ktgraph.utils.errors import InputError
+from ktgraph.utils.files import digest, write_text
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 UTF8_NAMES = 0x800  # a flag that macOS leaves unset, though its names are UTF-8

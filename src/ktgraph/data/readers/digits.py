@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ktgraph.data.hashing import draws
 from ktgraph.data.listing import Listing
 from ktgraph.data.readers import memory
 from ktgraph.data.stratify import stratified_subset
+from ktgraph.utils.hashing import lottery
 
 NAME = "digits"
 TEST_IMAGES = 500
@@ -22,7 +22,7 @@ def read() -> Listing:
     table = np.loadtxt(Path(package.origin).parent / "datasets/data/digits.csv.gz", delimiter=",")
     images = np.rint(table[:, :-1].reshape(-1, 8, 8) * (255 / WHITE)).astype(np.uint8)
     labels = table[:, -1].astype(np.int64)
-    draw = draws(np.arange(len(labels), dtype=np.uint64), seed=0)
+    draw = lottery(np.arange(len(labels), dtype=np.uint64), seed=0)
     is_test = np.zeros(len(labels), bool)
     is_test[stratified_subset(labels, draw, TEST_IMAGES, np.bincount(labels))] = True
     return memory.read(

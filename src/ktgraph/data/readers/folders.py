@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ktgraph.config.options import Reading
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import (
     PARTS,
@@ -20,13 +21,12 @@ from ktgraph.data.names import (
     means_unlabelled,
     other_words,
     parts_of,
-    quoted,
     split_word,
     words,
 )
 from ktgraph.data.sources import FileSource
-from ktgraph.errors import InputError
-from ktgraph.reading import Reading
+from ktgraph.utils.errors import InputError
+from ktgraph.utils.text import quoted
 
 UNSORTED = re.compile(
     r"un(sorted|label|known|classif|categori|tagged)|to.?(do|label|sort)|no.?label"
@@ -221,9 +221,8 @@ def _doubts(
     """Refuse to guess whether a folder that dwarfs the others is a class or the unlabelled images."""
     counts: Counter[str | None] = Counter()
     for folder, (part, label) in rows.items():
-        counts[None if label is None or means_unlabelled(label) else label] += len(files[folder]) * (
-            part == TRAIN
-        )
+        is_pool = label is None or means_unlabelled(label)
+        counts[None if is_pool else label] += len(files[folder]) if part == TRAIN else 0
     scored = {label for part, label in rows.values() if part != TRAIN}
     # Without it there would be a single class, or it is in val or test too: either way it is a class.
     if counts[None] or len(+counts) < 3:

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from ktgraph.console import say
+from ktgraph.config.options import Reading
+from ktgraph.data import finding
 from ktgraph.data.finding import files_under
 from ktgraph.data.listing import Listing
 from ktgraph.data.readers import parquet
-from ktgraph.errors import InputError
-from ktgraph.reading import Reading
+from ktgraph.utils.console import say
+from ktgraph.utils.errors import InputError
 
 PREFIX = "hf:"
 # Where the Hub keeps its own parquet copy of a data set that was uploaded in another form.
@@ -27,7 +28,7 @@ def read(origin: str, reading: Reading) -> Listing:
         except InputError as error:  # offline, the cache may hold the other revision alone
             fault = error
             continue
-        if root.is_dir() and (files := reading.kept(root, files_under(root, parquet.SUFFIXES))):
+        if root.is_dir() and (files := finding.kept(reading, root, files_under(root, parquet.SUFFIXES))):
             return parquet.read(root, files, reading)
     raise fault
 

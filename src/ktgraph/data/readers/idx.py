@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ktgraph.config.options import Reading
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import PARTS
 from ktgraph.data.readers import memory
-from ktgraph.errors import InputError, at
-from ktgraph.reading import Reading
+from ktgraph.utils.errors import InputError, at
 
 SUFFIXES = ("ubyte", "ubyte.gz")
 NAME = re.compile(rf"(t10k|{'|'.join(PARTS)})[-_.](images|labels)[-_.]idx\d[-_.]ubyte(\.gz)?$")

@@ -1,16 +1,19 @@
-"""Labels and groups that come as arrays or columns."""
+"""Labels and groups that come as arrays or columns, and one name for each class, however it is spelt."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ktgraph.data.images.arrays import as_array
 from ktgraph.data.listing import Listing, join
-from ktgraph.data.pixels import as_array
+from ktgraph.data.names import UNLABELLED_NAMES, class_key, means_unlabelled, tidied
 from ktgraph.data.sources import Source
 from ktgraph.data.splits import UNLABELLED
-from ktgraph.errors import InputError
+from ktgraph.utils.errors import InputError
+from ktgraph.utils.text import quoted
 
 
 def list_rows(
@@ -78,3 +81,31 @@ def _class_name(label: Any, class_names: Sequence[str]) -> str | None:
     if class_names and label >= len(class_names):
         raise InputError(f"the label {label!r} is past the {len(class_names):,} class names.")
     return class_names[int(label)] if class_names else _text(label)
+
+
+def unified(listing: Listing) -> Listing:
+    """Classes that the data declares, as parquet files do, stay as they are."""
+    counts = Counter(label for label in listing.labels if label is not None)
+    spellings: dict[str | None, list[str]] = defaultdict(list)
+    for name in sorted(counts.keys() - set(listing.class_order)):
+        spellings[None if means_unlabelled(name) else class_key(name)].append(name)
+
+    unlabelled = spellings.pop(None, [])
+    if spellings.keys() in ({"1"}, {"+1"}):  # beside it, -1 is the other of two classes
+        spellings["-1"] = [name for name in unlabelled if class_key(name) == "-1"]
+        unlabelled = [name for name in unlabelled if class_key(name) != "-1"]
+    renamed: dict[str | None, str | None] = dict.fromkeys(unlabelled)
+    notes = []
+    if odd := [name for name in unlabelled if name.lower() not in UNLABELLED_NAMES]:
+        notes.append(f"{quoted(odd)} is read as unlabelled. If it is a class, add --literal.")
+    merged = []
+    for names in filter(None, spellings.values()):
+        chosen = min(names, key=lambda name: (len(tidied(name)), -counts[name], not name.islower(), name))
+        renamed |= {name: tidied(chosen) or chosen for name in names}
+        merged += [" and ".join(map(repr, names))] * (len(names) > 1)
+    if merged:
+        more = f", and so on for {len(merged) - 1:,} more" * (len(merged) > 1)
+        notes.append(f"{merged[0]} are read as one class{more}. To keep them apart, add --literal.")
+    if all(old == new for old, new in renamed.items()):
+        return listing
+    return replace(listing, labels=[renamed.get(label, label) for label in listing.labels]).noting(*notes)

@@ -3,12 +3,14 @@
 import re
 from pathlib import Path
 
+from ktgraph.config.options import Reading
 from ktgraph.data import finding
 from ktgraph.data.listing import Listing
-from ktgraph.data.names import are_batches, quoted
-from ktgraph.data.readers import archive, cells, folders, idx, masks, parquet, table
-from ktgraph.errors import InputError
-from ktgraph.reading import Reading
+from ktgraph.data.names import are_batches
+from ktgraph.data.readers import archive, folders, idx, masks, parquet
+from ktgraph.data.readers.tables import cells, table
+from ktgraph.utils.errors import InputError
+from ktgraph.utils.text import quoted
 
 FORMS = (
     "a folder of class folders, of parquet or of IDX files; a CSV, Excel or npz file; an archive; digits; "
@@ -16,9 +18,8 @@ FORMS = (
 )
 ILLUSTRATIONS = 100  # a downloaded data set may come with a few pictures beside its files
 MOST_TABLES = 20  # in one folder; more are notes on single images
-COMPANION = re.compile(
-    r"(^|/)(metadata\.(csv|jsonl|parquet)|_classes\.csv)$", re.IGNORECASE
-)  # Hugging Face, Roboflow
+# As Hugging Face and Roboflow name a folder's own table.
+COMPANION = re.compile(r"(?i)(^|/)(metadata\.(csv|jsonl|parquet)|_classes\.csv)$")
 OTHER_SUFFIXES = (*cells.SUFFIXES, *parquet.SUFFIXES, *idx.SUFFIXES, *archive.SUFFIXES)
 
 
@@ -31,7 +32,7 @@ def read(root: Path, reading: Reading) -> Listing:
         crowded = sum(file.lower().endswith(cells.SUFFIXES) for file in rest) > MOST_TABLES
         others += [folder + file for file in sorted(rest) if not (crowded and file.lower().endswith(".txt"))]
     listed = len(images) + len(others)
-    images, others = reading.kept(root, images), reading.kept(root, others)
+    images, others = finding.kept(reading, root, images), finding.kept(reading, root, others)
     notes = [f"--exclude leaves out {listed - len(images) - len(others):,} files."] * bool(reading.exclude)
 
     if len(images) < ILLUSTRATIONS:

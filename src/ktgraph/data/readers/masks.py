@@ -6,14 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ktgraph.data.images import header_of, values_of
+from ktgraph.data.images.decode import header_of, values_of
 from ktgraph.data.names import other_words, split_word
 
 MASK_WORD = r"(?:masks?|seg|segmentations?|gt|ground[ _-]?truth|labels?|annotations?|trimaps?)"
 AFFIX = re.compile(rf"^{MASK_WORD}[ ._-]|[ ._-]{MASK_WORD}(?:[ ._-]\d)?$|mask$")
-TAIL = re.compile(
-    r"(?<=[\d)])[ ._-][a-z]+$|\.(?:jpe?g|png|bmp|tiff?)$"
-)  # as in `7_lesion.png` and `7.jpg.png`
+TAIL = re.compile(r"(?<=[\d)])[ ._-][a-z]+$|\.(?:jpe?g|png|bmp|tiff?)$")  # `7_lesion.png`, `7.jpg.png`
 SUSPECT = re.compile(r"[\d)][ ._-][a-z]+\.\w+\0")
 IMAGE_AFFIX = re.compile(r"^(?:image|img)[ ._-]|[ ._-](?:image|img)$")
 FOLDER_MASK, FOLDER_IMAGES = re.compile(rf"\b{MASK_WORD}\b"), re.compile(r"(?:jpe?g|png|rgb)[ _-]?images$")
@@ -40,9 +38,7 @@ def find(root: Path, images: list[str]) -> set[str]:
         core = TAIL.sub("", stem := IMAGE_AFFIX.sub("", stem))
         namesakes[place, core].append(((says_mask or bool(affixes), stem[len(core) :] + suffix), image))
 
-    pairs: dict[tuple[bool, str], list[tuple[str, str]]] = defaultdict(
-        list
-    )  # by what the first one is called
+    pairs: dict[tuple[bool, str], list[tuple[str, str]]] = defaultdict(list)  # by the first one's kind
     for alike in namesakes.values():
         for kind, image in alike if len(alike) > 1 else ():
             photos = (each for its, each in alike if its != kind and not its[0])

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ktgraph.data.hashing import Hashes, as_hashes, hash_bytes
-from ktgraph.data.images import Original
+from ktgraph.config.images import Preparation
+from ktgraph.data.images.arrays import as_array, as_batch, as_pixels, refuse_normalised
+from ktgraph.data.images.decode import Original
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import PARTS, TRAIN, UNLABELLED_NAMES
-from ktgraph.data.pixels import as_array, as_batch, as_pixels, refuse_normalised
 from ktgraph.data.readers.labels import join_splits, list_rows
 from ktgraph.data.sources import ArraySource, Failures, Source
-from ktgraph.data.splits import Indices
-from ktgraph.errors import InputError, at, one_of
-from ktgraph.preparation import Preparation
+from ktgraph.utils.errors import InputError, at, one_of
+from ktgraph.utils.hashing import Hashes, Indices, as_hashes, hash_bytes
 
 
 @dataclass(frozen=True, eq=False)

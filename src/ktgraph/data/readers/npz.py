@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ktgraph.config.options import Reading
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import PARTS, UNLABELLED_NAMES
 from ktgraph.data.readers import memory
-from ktgraph.errors import InputError
-from ktgraph.reading import Reading
+from ktgraph.utils.errors import InputError
 
 KINDS = {"images": "images", "x": "images", "labels": "labels", "y": "labels", "groups": "groups"}
 

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ktgraph.data.cache import load_arrays, save_arrays, stamp
-from ktgraph.data.hashing import Hashes, as_hashes, hash_bytes
+from ktgraph.config.options import Reading
+from ktgraph.data.images.cache import load_arrays, save_arrays, stamp
 from ktgraph.data.listing import Listing
-from ktgraph.data.names import PARTS, TRAIN, UNLABELLED_NAMES, parts_of, quoted
-from ktgraph.data.readers.columns import NO_COLUMN
+from ktgraph.data.names import PARTS, TRAIN, UNLABELLED_NAMES, parts_of
 from ktgraph.data.readers.labels import join_splits, list_rows
+from ktgraph.data.readers.tables.columns import NO_COLUMN
 from ktgraph.data.sources import Failures, Source
-from ktgraph.data.splits import Indices
-from ktgraph.errors import InputError, at, one_of
-from ktgraph.reading import Reading
+from ktgraph.utils.errors import InputError, at, one_of
+from ktgraph.utils.hashing import Hashes, Indices, as_hashes, hash_bytes
+from ktgraph.utils.text import quoted
 
 SUFFIXES = (".parquet",)
 IMAGE_COLUMNS = ("image", "img")

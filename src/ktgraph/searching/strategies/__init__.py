@@ -2,9 +2,8 @@
 
 from ktgraph.searching.strategies.asha import Asha
 from ktgraph.searching.strategies.auto import Auto
-from ktgraph.searching.strategies.base import Strategy
+from ktgraph.searching.strategies.base import Exhaustive, Random, Strategy
 from ktgraph.searching.strategies.tpe import Tpe
-from ktgraph.searching.strategies.uniform import Exhaustive, Random
 
 STRATEGIES: dict[str, type[Strategy]] = {
     "auto": Auto,

@@ -1,0 +1,1 @@
+"""What methods and searches score on real data."""

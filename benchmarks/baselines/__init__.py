@@ -1,0 +1,1 @@
+"""Training without ktgraph, as public implementations do it."""

@@ -1,0 +1,1 @@
+"""How well images are prepared and copies found."""

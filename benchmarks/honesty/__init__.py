@@ -1,0 +1,1 @@
+"""Whether reported scores and suggestions can be believed."""

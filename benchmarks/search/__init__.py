@@ -1,0 +1,1 @@
+"""How good the strategies are, and whether a search survives kills."""

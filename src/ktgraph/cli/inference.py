@@ -1,0 +1,84 @@
+"""The commands that use a finished model: predict, evaluate and export."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import ktgraph
+from ktgraph.cli.options import Output, argument, command, option
+from ktgraph.cli.output import print_classes, print_csv, print_lines, span
+from ktgraph.config.options import GroupingOptions
+from ktgraph.utils.text import percent
+
+FINISHED = argument("RUN|STUDY", "A finished run or study.")
+NEXT_BY_DEFAULT = 20
+
+
+@command("exclude", "device", "plugin")
+def predict(
+    run: Path = FINISHED,
+    paths: list[Path] = argument("PATH...", "Image files, and folders to search."),
+    csv: bool = option("--csv", None, "Print CSV, with a column for each class."),
+    count: int | None = option("--next", "N", "List only the N least confident, to label next."),
+    likeliest: str | None = option("--likeliest", "CLASS", "List instead the likeliest of this class."),
+    **options: Any,
+) -> Output:
+    """Label image files, and folders recursively."""
+    found: Iterable[dict[str, Any]] = ktgraph.predictions(run, paths, **options)
+    if count is not None or likeliest is not None:
+        count = NEXT_BY_DEFAULT if count is None else count
+        found = ktgraph.label_next(run, paths, count, likeliest=likeliest, **options)
+    yield found
+    if csv:
+        print_csv(
+            {key: each[key] for key in ("path", "label", "confidence")}
+            | {f"p({name})": value for name, value in each["probabilities"].items()}
+            for each in found
+        )
+    else:
+        for each in found:
+            chance = f"  ({likeliest} {percent(each['probabilities'][likeliest])})" if likeliest else ""
+            print(f"{percent(each['confidence']):>6}  {each['label']}  {each['path']}{chance}")
+
+
+@command(GroupingOptions, "device", "plugin")
+def evaluate(
+    run: Path = FINISHED,
+    data: str = option("--data", "D", "Labelled images; their test split, if any.", ...),
+    against: Path | None = option("--against", "RUN|STUDY", "An older model to compare."),
+    **options: Any,
+) -> Output:
+    """Score a finished model on labelled images."""
+    yield (result := ktgraph.evaluate(run, data, against=against, **options))
+    part = {"all": "labelled", "val": "validation"}.get(result["part"], result["part"])
+    print_lines(_scores(part, result), "")
+    print_classes(result["classes"], result["recall"], result["confusion"])
+    print_lines(
+        *result["notes"], *(f"Skipped {item['path']}: {item['reason']}" for item in result["skipped"])
+    )
+    if result["unseen"]:
+        print_lines(_scores("other", result["unseen"]))
+    if compared := result.get("against"):
+        lead, noise = compared["lead"], compared["noise"]
+        outcome = "that is a tie" if abs(lead) <= noise else f"{run if lead > 0 else against} is better"
+        print_lines(
+            f"On the {compared['this']['images']:,} images whose labels neither saw, {run} has a balanced accuracy "
+            f"of {percent(compared['this']['balanced_accuracy'])} and {against} "
+            f"{percent(compared['other']['balanced_accuracy'])}. The noise is {100 * noise:.1f} points, so {outcome}."
+        )
+
+
+@command("plugin")
+def export(
+    run: Path = FINISHED, out: Path = option("--out", "FILE.onnx", "The file to write.", ...)
+) -> Output:
+    """Write the model as ONNX, with its resizing, normalisation and class names."""
+    yield (written := ktgraph.export(run, out))
+    print_lines(f"Wrote {out} ({written['bytes'] / 1e6:.1f} MB). Its input `image` is uint8 RGB, N×H×W×3.")
+
+
+def _scores(kind: str, scores: dict[str, Any]) -> str:
+    return (
+        f"On {scores['images']:,} {kind} images: accuracy {percent(scores['accuracy'])}, balanced accuracy "
+        f"{percent(scores['balanced_accuracy'])} (95% interval {span(scores['interval'])})."
+    )

@@ -1,0 +1,1 @@
+"""Options, the settings that they resolve to, and users' own parts."""

@@ -1,0 +1,204 @@
+"""Every option, declared once for the command line and for Python, and the settings that they resolve to.
+
+An option that has a field of the same name in `Settings` or `Reading` gets there by itself. It is then stored, and
+a resume that says otherwise is refused. An option is `Any` where its check takes several forms.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated as A
+from typing import Any, TypedDict, TypeVar, cast
+
+from ktgraph.config import checks, plugins
+from ktgraph.config.checks import Option, choice, flag, number, switch
+from ktgraph.config.images import Preparation, Size
+from ktgraph.graph.graph import MAX_NODES, PAIR
+from ktgraph.models.registry import Model, find_model
+from ktgraph.space.named import SpaceLike
+from ktgraph.utils.errors import InputError, one_of
+
+METRICS, COPIES = ("balanced-accuracy", "accuracy"), ("pixels", "bytes")
+NO_BACKBONE = "none"
+FEWEST_CACHED_VIEWS = 3  # a strong one, and two weak ones, or a loss between weak views would always be zero
+MAY_CHANGE = ("device", "checkpoint_every", "keep_splits")  # on a resume
+Given = TypeVar("Given", bound=Mapping[str, Any])
+
+
+class ReadingOptions(TypedDict, total=False):
+    exclude: A[Sequence[str], Option("Files and folders to leave out.", "GLOB", checks.texts, repeats=True)]
+    class_depth: A[
+        Any, Option("The folder level of the classes, 1 by default; `1,2` joins two.", "N", checks.counts)
+    ]
+    path_column: A[str, Option("A table's column of images, by name or, with no header, by number.", "NAME")]
+    label_column: A[str, Option("A table's column of labels.", "NAME")]
+    split_column: A[str, Option("A table's column of splits.", "NAME|none")]
+    group_column: A[str, Option("A table's column of groups.", "NAME|none")]
+    encoding: A[str, Option("Of a table. Default: UTF-8, UTF-16 or cp1252.", "NAME", checks.encoding_name)]
+    literal: A[bool, switch("Take names as they are written: merge no classes, guess no splits or masks.")]
+
+
+class GroupingOptions(ReadingOptions, total=False):
+    group_by: A[str, Option("Keep related images on one side of every split.", "folder|REGEX")]
+    copies: A[str, choice("What makes two images copies. Default: pixels.", *COPIES)]
+
+
+class SplitOptions(GroupingOptions, total=False):
+    unlabelled: A[Any, Option("More images for the pool; `none` says that every folder is a class.", "PATH")]
+    val: A[int, number("The number of validation images.", 1)]
+    split_seed: A[int, number("The seed of the splits and of the labelled subset.", 0)]
+
+
+class DataOptions(SplitOptions, total=False):
+    labels: A[int, number("Keep this many labels, stratified, and hide the rest.", 1)]
+
+
+class RecipeOptions(TypedDict, total=False):
+    metric: A[str, choice("What a score is.", *METRICS)]
+    model: A[Any, Option("The model to deliver, such as resnet32 or timm:NAME.", "NAME", checks.model_name)]
+    aux_models: A[Any, Option("Other nodes' models; also `ema` and `run:FOLDER`.", "A,B", checks.model_names)]
+    backbone: A[
+        Any,
+        Option(
+            "A frozen timm model, or its folder. Default: one for photos.", "NAME|none", checks.backbone_name
+        ),
+    ]
+    image_size: A[int, number("The side, in pixels, that the model or its backbone sees.", 4, 1024)]
+    flip: A[bool, switch("Flip images left to right. Default: colour images, if it keeps their classes.")]
+    augment: A[Sequence[str], Option("Augmentations to keep on in any case.", "A,B", checks.augmentations)]
+    no_augment: A[Sequence[str], Option("Augmentations to turn off.", "A,B", checks.augmentations)]
+    pool_size: A[int, number("The most unlabelled images to use. Default: what fits the time.", 0)]
+    draws: A[int, number("Views of each image whose backbone features are cached.", FEWEST_CACHED_VIEWS, 64)]
+    steps: A[int, number("The length of a full run.", 1, 10_000_000)]
+    batch_size: A[int, number("Labelled images a step.", 2, 16_384)]
+    pool_ratio: A[int, number("Pool images to each labelled one.", 1, 64)]
+    optimiser: A[str, Option("How nodes take their steps. Default: sgd.", "NAME")]
+    lr: A[float, number("The target's learning rate.", 1e-12, whole=False)]
+    weight_decay: A[float, number("The optimiser's weight decay.", 0, whole=False)]
+    ema: A[bool, switch("Score and deliver a moving average of the target's weights.")]
+    seed: A[int, number("The seed of weights, batches, augmentation and the search's choices.", 0, 2**53)]
+    device: A[str, Option("cpu, cuda or cuda:N. Default: a GPU if there is one.", "NAME")]
+    precision: A[str, choice("Default: bf16 where it is faster.", "auto", "fp32", "bf16")]
+    checkpoint_every: A[Any, Option("How often to save. Default: 60s.", "TIME", checks.seconds)]
+    plugin: A[Any, Option("Your own models, gates, losses and methods.", "FILE.py", checks.texts, True)]
+
+
+class TrainOptions(DataOptions, RecipeOptions, total=False):
+    keep_splits: A[Any, Option("A run or study whose images keep their splits.", "FOLDER", checks.absolute)]
+
+
+class StrategyOptions(TypedDict, total=False):
+    space: A[SpaceLike, Option("A space file, or a name that `ktgraph space` lists.", "NAME|FILE")]
+    nodes: A[int, number("Networks in a graph, the target included.", 1, MAX_NODES)]
+    keep: A[Any, Option("Keep only these values of a choice.", "CHOICE=V1,V2", checks.restrictions, True)]
+    budget: A[Any, Option("Wall-clock time for each search or round: 90s, 30m, 8h.", "TIME", checks.seconds)]
+    trials: A[int, number("Distinct graphs in each search or round, known methods included.", 1)]
+    strategy: A[str, Option("How graphs are chosen: auto, random, asha, tpe or exhaustive.", "NAME")]
+    finals: A[int, number("Fresh seeds for each finalist; 0 skips the finals.", 0)]
+    rounds: A[int, number("Narrow the space unattended, for up to this many rounds.", 1)]
+
+
+class PlacementOptions(TypedDict, total=False):
+    workers: A[int, number("Processes that train on this machine. Default: what is fastest.", 1)]
+    ray: A[str, Option("Train on this Ray cluster; `auto` finds one on this machine.", "ADDRESS")]
+
+
+class SearchOptions(StrategyOptions, PlacementOptions, TrainOptions, total=False):
+    start_from: A[Any, Option("An earlier study, whose leaders are tried first.", "STUDY", checks.absolute)]
+
+
+class CompareOptions(StrategyOptions, PlacementOptions, SplitOptions, RecipeOptions, total=False):
+    methods: A[Any, Option("Known methods, graph files, `searched` and `searched-N`. Default: known.", "A,B")]
+    labels: A[Any, Option("A label count for each column. Default: the data's own.", "N,M", checks.counts)]
+    seeds: A[int, number("Trainings of a cell. Each adds 1 to --seed and --split-seed. Default: 3.", 1, 1000)]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that decides a training's arithmetic, apart from the graph and the data."""
+
+    model: str
+    backbone: str
+    image_size: int  # the side that the backbone sees or, without one, the longer decoded side
+    decoded_size: Size
+    preparation: Preparation
+    augmentations: tuple[str, ...]
+    lr: float  # the target's
+    weight_decay: float
+    precision: str
+    backbone_precision: str  # a backbone gains from bf16 even where its heads do not
+    device: str
+    aux_models: tuple[str, ...] = ()
+    no_augment: tuple[str, ...] = ()
+    pool_size: int | None = None
+    draws: int = FEWEST_CACHED_VIEWS
+    metric: str = METRICS[0]
+    steps: int = 1
+    batch_size: int = 64
+    pool_ratio: int = 2
+    optimiser: str = "sgd"
+    ema: bool = False
+    seed: int = 0
+    checkpoint_every: float = 60.0
+    cross_validate: bool = False
+    methods: tuple[str, ...] = ()  # those that a search trains; with none named, all that use labels
+
+    def lr_of(self, model: Model) -> float:
+        """A head, a fine-tuned network and one trained from scratch keep the ratio of their defaults."""
+        return self.lr * (model.lr / find_model(self.model).lr)
+
+    def batch_of(self, tensor: str) -> int:
+        return self.batch_size * {"labelled": 1, PAIR: 2 * self.pool_ratio}.get(tensor, self.pool_ratio)
+
+
+@dataclass(frozen=True)
+class Reading:
+    exclude: Sequence[str] = ()
+    class_depth: Sequence[int] = ()
+    path_column: str | None = None
+    label_column: str | None = None
+    split_column: str | None = None
+    group_column: str | None = None
+    encoding: str | None = None
+    literal: bool = False
+    # The rest follow from what the data is wanted for.
+    labelled: bool = True
+    apart: str | None = None  # a folder inside the data that is not part of it
+    doubts_large_classes: bool = False
+    known_classes: Sequence[str] = ()  # of the model that is to be scored
+
+
+def checked(kind: type[Given], options: Mapping[str, Any]) -> Given:
+    """The options that were given, in the form that settings have. Plugins are loaded."""
+    declared = kind.__annotations__
+    given = {one_of("option", name, declared): value for name, value in options.items() if value is not None}
+    plugins.load_plugins(checks.texts("--plugin", given.pop("plugin", ())))
+    checks.require_distinct_names([given.get("model"), *checks.listed(given.get("aux_models", ()))])
+    if given.get("precision") == "auto":
+        del given["precision"]
+    check = {name: declared[name].__metadata__[0].check for name in given}
+    found = {name: check[name](flag(name), value) for name, value in given.items()}
+    return cast(Given, {name: value for name, value in found.items() if value or name != "keep"})
+
+
+def only(kind: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that `kind` declares."""
+    return {name: value for name, value in options.items() if name in kind.__annotations__}
+
+
+def refuse_conflicts(folder: Path, given: Mapping[str, Any], stored: Mapping[str, Any]) -> None:
+    """Resuming keeps what was stored. An option that says otherwise is refused by name."""
+
+    def plain(value: Any) -> Any:
+        return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+    conflicts = [
+        f"{flag(name)} was {plain(stored[name])!r} and is now {plain(value)!r}"
+        for name, value in given.items()
+        if name in stored and name not in MAY_CHANGE and plain(stored[name]) != plain(value)
+    ]
+    if conflicts:
+        raise InputError(
+            f"{folder} was started with other settings: {'; '.join(conflicts)}. "
+            "Repeat the earlier ones to resume it, or name a new --out."
+        )

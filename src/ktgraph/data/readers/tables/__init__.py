@@ -1,0 +1,1 @@
+"""Label files: CSV and its relatives, workbooks and JSON lines."""

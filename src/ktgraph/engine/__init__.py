@@ -1,0 +1,1 @@
+"""Trains any graphs, merged into one."""

@@ -1,0 +1,165 @@
+"""Several graphs trained as one merged graph, on one fold. One graph is a cohort of one."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ktgraph.config.options import Settings
+from ktgraph.engine.capture import CudaRecorder, Replayed
+from ktgraph.engine.objective import RunContext, has_own_code
+from ktgraph.engine.optimisers import running_momentum, schedule
+from ktgraph.engine.plan import Plan, average_key, merge, target_key, with_average
+from ktgraph.engine.scoring import classify
+from ktgraph.engine.stack import PROJECTOR, NodeStack
+from ktgraph.engine.step import Batch, Step
+from ktgraph.graph.gates import IGNORE_SOURCE
+from ktgraph.graph.graph import VIEWS, Edge, Graph
+from ktgraph.inputs.batches import Batches, Need
+from ktgraph.inputs.kinds import FoldData
+from ktgraph.models.weights import State
+from ktgraph.utils.files import digest
+from ktgraph.utils.hashing import Indices
+
+PROBED = "probed:"  # among a target's weights, it says that a probe stands in for the classifier
+
+
+def is_averaged(plan: Plan, settings: Settings) -> bool:
+    """A pretrained node, which has an init of its own, is the same with and without `--ema`."""
+    return settings.ema and not plan.nodes[target_key(plan)].init
+
+
+def as_trained(plan: Plan, settings: Settings) -> Plan:
+    return with_average(plan) if is_averaged(plan, settings) else plan
+
+
+class Cohort:
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        stacks: Sequence[NodeStack],
+        data: FoldData,
+        settings: Settings,
+        seed: int,
+        steps: int,
+        points: int,
+    ) -> None:
+        self.plans, self.data, self.step = plans, data, 0
+        self._settings = settings
+        self._places = {
+            node.key: (stack, place) for stack in stacks for place, node in enumerate(stack.nodes)
+        }
+        edges = merge(plans).edges
+        examples = {view: settings.batch_of(view) for view in VIEWS}
+        images = {view: len(data.drawn_by(view)) for view in VIEWS}
+        run = RunContext(
+            len(data.splits.classes), examples, images, running_momentum(steps), data.device.torch
+        )
+        self._step = Step(stacks, edges, settings, run, seed)
+        needs: set[Need] = {
+            (name, each.input) for each in stacks for name in (*each.receives, *each.source_only)
+        }
+        needs |= {(edge.view, None) for edge in edges if edge.gate not in IGNORE_SOURCE}
+        self.batches = Batches(data, settings, seed, needs)
+        self._schedule = schedule(steps).to(data.device.torch)
+        self.history = History(self._step.objective.edges, self._step.totals, plans, steps, points)
+
+        self._run: Callable[[Batch], None] = self._step
+        own_code = any(map(has_own_code, edges))
+        if data.device.can_capture and all(stack.model.can_be_captured for stack in stacks) and not own_code:
+            self._run = Replayed(self._step, CudaRecorder(data.device.torch))
+
+    def advance(self, stop: int) -> None:
+        """Take one step of a stretch that ends at `stop`."""
+        self._step.number = self.step
+        self._run(Batch(*self.batches.at(self.step, stop), self._schedule[self.step]))
+        self.step += 1
+
+    def predict(self, rows: Indices) -> Indices:
+        """Each target's class for each image, as graphs × images; −1 where its output is not finite."""
+        places = [(*self._scored(plan), plan.is_probed) for plan in self.plans]
+        classes = {
+            (stack, probed): classify(
+                stack, self.data, rows, self._settings, self._settings.precision, probed
+            )
+            for stack, probed in dict.fromkeys((stack, probed) for stack, _, probed in places)
+        }
+        return np.stack([classes[stack, probed][place] for stack, place, probed in places])
+
+    def target_weights(self, plan: Plan) -> State:
+        """The weights that are scored and delivered. The projector is no part of them."""
+        stack, place = self._scored(plan)
+        state = stack.state(place, with_slots=False)
+        weights = {name: value for name, value in state.items() if not name.startswith(PROJECTOR)}
+        return weights | ({PROBED: torch.ones(1)} if plan.is_probed else {})
+
+    def _scored(self, plan: Plan) -> tuple[NodeStack, int]:
+        average = is_averaged(plan, self._settings) and average_key(with_average(plan))
+        return self._places[average or target_key(plan)]
+
+    def state(self, plan: Plan) -> State:
+        """Live views of all that one graph needs to go on, in this cohort or in another."""
+        state = self.history.state(plan)
+        for edge in plan.edges:
+            state |= self._step.objective.state(edge)
+        for key, node in as_trained(plan, self._settings).nodes.items():
+            if not node.node.is_frozen:
+                stack, place = self._places[key]
+                state |= {f"{key}/{name}": value for name, value in stack.state(place).items()}
+        return state
+
+
+class History:
+    """Each edge's loss and pass rate, and each target's learning curve, at a few points of a run."""
+
+    def __init__(
+        self, edges: Sequence[Edge], totals: Tensor, plans: Sequence[Plan], steps: int, points: int
+    ) -> None:
+        self.steps = sorted({math.ceil(steps * point / points) for point in range(1, points + 1)})
+        self._rows = {edge: row for row, edge in enumerate(edges)}
+        self._totals = totals  # since the last point, on the device
+        self._means = torch.zeros(len(edges), len(self.steps), 2)
+        self._curves = {target_key(plan): torch.full((len(self.steps),), math.nan) for plan in plans}
+
+    def log(self, step: int) -> None:
+        point = self.steps.index(step)
+        self._means[:, point] = self._totals.cpu() / (step - (self.steps[point - 1] if point else 0))
+        self._totals.zero_()
+
+    def log_accuracy(self, step: int, plan: Plan, accuracy: float) -> None:
+        self._curves[target_key(plan)][self.steps.index(step)] = accuracy
+
+    def diverged(self, plan: Plan) -> bool:
+        return not self._means[[self._rows[edge] for edge in plan.edges]].isfinite().all()
+
+    def state(self, plan: Plan) -> dict[str, Tensor]:
+        state = {f"{target_key(plan)}/curve:": self._curves[target_key(plan)]}
+        for edge in plan.edges:
+            row, name = self._rows[edge], digest(edge.identity)
+            state |= {f"{name}/totals": self._totals[row], f"{name}/means": self._means[row]}
+        return state
+
+    def to_dict(self, plan: Plan, form: Graph, step: int) -> dict[str, Any]:
+        count = sum(logged <= step for logged in self.steps)
+
+        def listed(values: Tensor) -> list[float | None]:
+            return [
+                float(f"{value:.4g}") if math.isfinite(value) else None for value in values[:count].tolist()
+            ]
+
+        edges = [
+            {
+                **{key: getattr(named, key) for key in ("source", "receiver", "loss", "view", "gate")},
+                "mean_loss": listed(self._means[self._rows[edge], :, 0]),
+                "pass_rate": listed(self._means[self._rows[edge], :, 1]),
+            }
+            for named, edge in zip(form.edges, plan.edges, strict=True)
+        ]
+        return {
+            "step": self.steps[:count],
+            "val_accuracy": listed(self._curves[target_key(plan)]),
+            "edges": edges,
+        }

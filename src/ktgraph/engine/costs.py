@@ -1,0 +1,71 @@
+"""Estimates of time and memory from the models' arithmetic. They need no stopwatch, so plans repeat."""
+
+import math
+from collections.abc import Iterable
+
+from ktgraph.config.options import Settings
+from ktgraph.devices.kinds import device_named
+from ktgraph.engine.factory import ModelFactory
+from ktgraph.engine.plan import Plan, PlannedNode
+from ktgraph.graph.graph import PAIR
+from ktgraph.models.projector import projector_work
+
+SECONDS_PER_CALL = 30e-6  # Python's share of one pass through one layer
+SECONDS_PER_AUGMENTED_VALUE, SECONDS_PER_LOGIT = (
+    2e-9,
+    5e-9,
+)  # on a CPU; the second for a loss and its gradient
+BYTES_PER_ACTIVATION = 12  # kept for the backward pass
+BACKBONE_EFFICIENCY = 0.85
+
+
+class Costs:
+    def __init__(self, models: ModelFactory, settings: Settings) -> None:
+        self.models, self.settings, self.device = models, settings, device_named(settings.device)
+
+    def feature_seconds(self, passes: int) -> float:
+        rate = self.device.work_rate(self.settings.backbone_precision) * BACKBONE_EFFICIENCY
+        return passes * backbone.work / rate if (backbone := self.models.backbone_profile) else 0.0
+
+    def pass_seconds(self, name: str, images: int, precision: str | None = None) -> float:
+        """Of a forward pass."""
+        return (
+            images
+            * self.models.profile(name).work
+            / self.device.work_rate(precision or self.settings.precision)
+        )
+
+    def work_seconds(self, plan: Plan) -> float:
+        """The arithmetic of one step, which is all that a graph adds to a large cohort of small models."""
+        total = 0.0
+        for key, node in plan.nodes.items():
+            images = 3 * self._images(node.receives) + self._images(plan.source_only[key])
+            total += self.pass_seconds(node.model, images)
+        for node in map(plan.nodes.__getitem__, plan.embedding):
+            images = self._images([PAIR]) * (3 if node.receives else 1)
+            work = projector_work(self.models.feature_layer(node.model)) * images
+            total += work / self.device.work_rate(self.settings.precision)
+        each_logit = SECONDS_PER_LOGIT / self.device.elementwise_speed
+        return total + each_logit * len(self.models.classes) * self._images(edge.view for edge in plan.edges)
+
+    def step_seconds(self, plan: Plan) -> float:
+        """One step of a merged graph, with Python's share and the augmentation."""
+        stacks, tensors = {}, set()
+        for key, node in plan.nodes.items():
+            model, source_only = self.models.model(node.model), plan.source_only[key]
+            layers = self.models.profile(node.model).layers + 1 + 4 * (key in plan.embedding)
+            stack = (node.model, node.receives, node.learns) if model.stacks else key
+            stacks[stack] = (3 * bool(node.receives) + len(source_only)) * layers
+            tensors |= set() if model.is_head else {*node.receives, *source_only}
+        calls = sum(stacks.values()) + 6 * len({edge[2:5] for edge in plan.edges}) + 8
+        images = self._images(tensors) + 3 * self._images(tensors & {"strong", PAIR})
+        each_value = SECONDS_PER_AUGMENTED_VALUE / self.device.elementwise_speed
+        overhead = SECONDS_PER_CALL * calls + each_value * (math.prod(self.models.pixels.shape) * images)
+        return self.work_seconds(plan) + overhead
+
+    def bytes_of(self, node: PlannedNode) -> int:
+        size = self.models.profile(node.model)
+        return 12 * size.parameters + BYTES_PER_ACTIVATION * size.activations * self._images(node.receives)
+
+    def _images(self, tensors: Iterable[str]) -> int:
+        return sum(map(self.settings.batch_of, tensors))

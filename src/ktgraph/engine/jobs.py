@@ -1,0 +1,148 @@
+"""A job trains some graphs from their checkpoints to a given step, and scores them on validation."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ktgraph.engine.clock import Clock
+from ktgraph.engine.cohort import Cohort
+from ktgraph.engine.plan import Plan, plan_of
+from ktgraph.engine.scoring import NOT_FINITE
+from ktgraph.engine.teachers import teacher_jobs, train_teacher
+from ktgraph.engine.trainer import Trainer
+from ktgraph.graph.graph import Graph
+from ktgraph.models.weights import State, copied, load_notes, restore, save_tensors, saved_step
+from ktgraph.utils.hashing import Indices
+
+CURVE_POINTS = 10
+CURVE_SHARE = 0.03  # of a run's time
+FEWEST_CURVE_IMAGES = 32
+
+
+@dataclass(frozen=True)
+class Job:
+    graphs: Sequence[Graph]  # canonical
+    checkpoints: Sequence[Path]  # one for each graph: read if it exists, and written until the run ends
+    seed: int
+    steps: int
+    stop: int
+    folds: Sequence[int] = (0,)
+    points: int = CURVE_POINTS
+
+    def part(self, places: Sequence[int]) -> "Job":
+        graphs, checkpoints = [self.graphs[i] for i in places], [self.checkpoints[i] for i in places]
+        return replace(self, graphs=graphs, checkpoints=checkpoints)
+
+    def starts(self) -> list[int]:
+        """Each graph's step. A checkpoint past `stop` is of no use, as a score must be that of `stop`."""
+        return [step * (step <= self.stop) for step in map(saved_step, self.checkpoints)]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    predictions: Indices  # on the folds' validation images
+    history: dict[str, Any]  # of the first fold
+    seconds: float  # this graph's share of the steps' time, earlier stretches included
+    resumed_from: int
+    diverged: bool
+    weights: State = field(repr=False)  # the target's, in the first fold
+
+
+Watch = Callable[[Cohort], None]
+
+
+def run_job(trainer: Trainer, job: Job, clock: Clock, watch: Watch = lambda cohort: None) -> list[Outcome]:
+    """`watch` is called after each step. A kill between two checkpoint files can leave graphs at unequal steps."""
+    starts = job.starts()
+    outcomes: dict[int, Outcome] = {}
+    for start in sorted(set(starts)):
+        members = [place for place, each in enumerate(starts) if each == start]
+        training = _Training(trainer, job.part(members), start, clock)
+        saves = job.stop < job.steps or start < max(starts)
+        outcomes |= dict(zip(members, training.run(watch, saves), strict=True))
+    return [outcomes[place] for place in range(len(starts))]
+
+
+class _Training:
+    """The folds advance together, so one step number describes a checkpoint."""
+
+    def __init__(self, trainer: Trainer, job: Job, start: int, clock: Clock) -> None:
+        self._trainer, self._job, self._start, self._clock = trainer, job, start, clock
+        self._plans = [plan_of(graph) for graph in job.graphs]
+        self._cohorts = []
+        for fold in job.folds:
+            needed = teacher_jobs(trainer, job.graphs, [fold], job.seed)
+            teachers = {each.node.key: train_teacher(trainer, each, clock) for each in needed}
+            self._cohorts.append(trainer.cohort(self._plans, fold, job.seed, job.steps, job.points, teachers))
+            self._cohorts[-1].step = start
+        if start:
+            for plan, path in zip(self._plans, job.checkpoints, strict=True):
+                restore(path, self._state(plan))
+        self._seconds = np.array([load_notes(path).get("seconds", 0.0) for path in job.checkpoints])
+        costs = np.array([trainer.costs.work_seconds(plan) for plan in self._plans])
+        self._shares = costs / costs.sum()
+        self._curve_images = int(CURVE_SHARE * job.steps * 3 * trainer.settings.batch_size / CURVE_POINTS)
+
+    def run(self, watch: Watch, saves_at_the_end: bool) -> list[Outcome]:
+        job, first = self._job, self._cohorts[0]
+        with self._clock.holding_interrupts():
+            while first.step < job.stop:
+                began = time.perf_counter()
+                for cohort in self._cohorts:
+                    cohort.advance(job.stop)
+                    if cohort.step in cohort.history.steps:
+                        cohort.history.log(cohort.step)
+                self._seconds += self._shares * (time.perf_counter() - began)
+                logged = first.step in first.history.steps
+                if logged:
+                    self._sample_accuracy()
+                watch(first)
+                if logged and all(map(self._diverged, self._plans)):
+                    break
+                self._clock.tick(self._save)
+            if saves_at_the_end:
+                self._save()
+        predictions = np.concatenate([cohort.predict(cohort.data.fold.val) for cohort in self._cohorts], 1)
+        return [self._outcome(place, predictions[place]) for place in range(len(self._plans))]
+
+    def _sample_accuracy(self) -> None:
+        """The learning curve uses a fixed sample of the validation images, so that it costs little."""
+        first, val = self._cohorts[0], self._cohorts[0].data.fold.val
+        logged = first.history.steps
+        due = (len(logged) - 1 - logged.index(first.step)) % max(1, len(logged) // CURVE_POINTS) == 0
+        if due and len(val) and self._curve_images >= min(len(val), FEWEST_CURVE_IMAGES):
+            rows = val[np.argsort(self._trainer.splits.digests[val])[: self._curve_images]]
+            accuracies = (first.predict(rows) == self._trainer.splits.labels[rows]).mean(1)
+            for plan, accuracy in zip(self._plans, accuracies, strict=True):
+                first.history.log_accuracy(first.step, plan, accuracy)
+
+    def _diverged(self, plan: Plan) -> bool:
+        return any(cohort.history.diverged(plan) for cohort in self._cohorts)
+
+    def _state(self, plan: Plan) -> State:
+        return {
+            f"{fold}/{name}": value
+            for fold, cohort in zip(self._job.folds, self._cohorts, strict=True)
+            for name, value in cohort.state(plan).items()
+        }
+
+    def _save(self) -> None:
+        for plan, path, seconds in zip(self._plans, self._job.checkpoints, self._seconds, strict=True):
+            save_tensors(path, self._state(plan), step=self._cohorts[0].step, seconds=float(seconds))
+
+    def _outcome(self, place: int, predictions: Indices) -> Outcome:
+        plan, first = self._plans[place], self._cohorts[0]
+        weights = copied(first.target_weights(plan))
+        finite = all(value.isfinite().all() for value in weights.values())
+        return Outcome(
+            predictions,
+            first.history.to_dict(plan, self._job.graphs[place], first.step),
+            float(self._seconds[place]),
+            self._start,
+            self._diverged(plan) or not finite or NOT_FINITE in predictions,
+            weights,
+        )

@@ -1,0 +1,1 @@
+"""Runs the engine's jobs: in this process, in local workers, or on a Ray cluster."""

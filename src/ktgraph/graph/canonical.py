@@ -1,0 +1,209 @@
+"""The canonical form: one graph, and one key, for all the graphs that train the same thing."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from ktgraph.graph import gates, losses
+from ktgraph.graph.graph import LABEL, Edge, Graph
+from ktgraph.graph.nodes import TARGET, Network, Node
+from ktgraph.utils.errors import InputError
+from ktgraph.utils.files import digest
+
+Link = tuple[str, str, tuple[Any, ...]]  # source, receiver, and all else about the dependency
+
+
+def canonical(graph: Graph) -> Graph:
+    """Drop what cannot affect the target, and name the rest `target`, `aux1`, …, smallest upstream first."""
+    return canonical_with_names(graph)[0]
+
+
+def graph_key(graph: Graph) -> str:
+    return key_of_canonical(canonical(graph))
+
+
+def key_of_canonical(graph: Graph) -> str:
+    return digest([(n.name, *n.identity) for n in graph.nodes], [edge.identity for edge in graph.edges])
+
+
+def canonical_with_names(graph: Graph) -> tuple[Graph, dict[str, str]]:
+    """The canonical form, and the new name of each node that it keeps."""
+    edges = _merged_edges(graph)
+    parents = _parents(graph.nodes, edges)
+    alive = _upstream(parents, graph.target)
+    nodes = [node for node in graph.nodes if node.name in alive]
+    edges = [edge for edge in edges if edge.receiver in alive]
+
+    order = _order(graph.target, nodes, edges, parents)
+    names = {LABEL: LABEL} | {old: f"aux{place}" if place else TARGET for place, old in enumerate(order)}
+    renamed = {node.name: node.renamed(names) for node in nodes}
+    rewired = (Edge(names[edge.source], names[edge.receiver], *edge[2:]) for edge in edges)
+    ordered = sorted(rewired, key=lambda edge: (edge.source != LABEL, edge))
+    return Graph(tuple(renamed[name] for name in order), tuple(ordered)), names
+
+
+def labels_reach_target(form: Graph) -> bool:
+    """For a canonical form, in which every node has a path to the target. Embeddings carry no classes."""
+    edges = [edge for edge in form.edges if not edge.compares_embeddings]
+    names = {node.name for node in form.nodes}
+    if len(edges) < len(form.edges):
+        names = _upstream(_parents(form.nodes, edges), TARGET)
+    has_labels = any(edge.source == LABEL and edge.receiver in names for edge in edges)
+    return has_labels or any(form.node(name).is_frozen for name in names)
+
+
+def _target_learns(form: Graph) -> bool:
+    return labels_reach_target(form) or any(
+        e.compares_embeddings and e.receiver == TARGET for e in form.edges
+    )
+
+
+def is_trainable(form: Graph) -> bool:
+    follow_trained = all(form.node(node.follows).takes_edges for node in form.nodes if node.follows)
+    return follow_trained and _target_learns(form)
+
+
+def require_trainable(graph: Graph) -> None:
+    form, names = canonical_with_names(graph)
+    if not _target_learns(form):
+        raise InputError(
+            f"no label information reaches the target {graph.target!r}. "
+            "Add an edge from label or from a pretrained node, or a self-supervised one, that is not cut off."
+        )
+    for node in graph.nodes:
+        if node.follows and node.name in names and not graph.node(node.follows).takes_edges:
+            raise InputError(
+                f"node {node.name!r}, {node.key()}: {node.follows!r} has no incoming edge, so it is frozen. "
+                "Only a trained node can be followed."
+            )
+
+
+def inits(form: Graph) -> dict[str, int]:
+    """Which initial weights each node with a model takes: 0 for the target, then 1, 2, … for each model."""
+    seen: Counter[str] = Counter()
+    numbers = {TARGET: 0}
+    for node in form.nodes[1:]:
+        if isinstance(node, Network) and node.model:
+            seen[node.model] += 1
+            numbers[node.name] = seen[node.model]
+    return numbers
+
+
+def node_keys(form: Graph) -> dict[str, str]:
+    """A key for each node's upstream subgraph. Nodes with equal keys end with equal weights, in any graph."""
+    numbers = inits(form)
+    identity = {LABEL: LABEL}
+    for node in sorted(form.nodes, key=lambda node: bool(node.follows)):
+        model, _, checkpoint, *_ = node.identity
+        own = repr((model, numbers.get(node.name), checkpoint))
+        own = f"{node.kind} of {identity[node.follows]}" if node.follows else own
+        identity[node.name] = f"{own}{node.extras or ''}"
+    parents = _parents(form.nodes, form.edges)
+    keys = {}
+    for node in form.nodes:
+        upstream = _upstream(parents, node.name)
+        edges = (edge for edge in form.edges if edge.receiver in upstream)
+        wiring = sorted((identity[e.source], identity[e.receiver], *e.identity[2:]) for e in edges)
+        keys[node.name] = digest(identity[node.name], wiring)
+    return keys
+
+
+def normalised(edge: Edge) -> Edge:
+    """The edge with every setting that has no effect at its default."""
+    from_label = edge.source == LABEL
+    gate = "through" if from_label and edge.gate in gates.ALWAYS_OPEN_FOR_LABELS else edge.gate
+    return edge._replace(
+        loss="kl" if (edge.loss, edge.temperature) == ("sharpened", 1) else edge.loss,
+        gate=gate,
+        view="" if from_label else edge.view,
+        weight=float(edge.weight),
+        temperature=1.0 if from_label or edge.loss in losses.IGNORE_TEMPERATURE else float(edge.temperature),
+        threshold=gates.DEFAULT_THRESHOLD if gate in gates.IGNORE_THRESHOLD else float(edge.threshold),
+    )
+
+
+def _merged_edges(graph: Graph) -> list[Edge]:
+    """The edges that carry something. Twin nodes with no init become one, and twin edges add up."""
+    first: dict[tuple[Any, ...], str] = {}
+    twin = {n.name: first.setdefault(n.identity, n.name) for n in graph.nodes if not n.takes_edges}
+    weights = defaultdict(list)
+    for edge in graph.edges:
+        if not edge.is_cut:
+            edge = normalised(edge)
+            weights[twin.get(edge.source, edge.source), edge[1:5], edge[6:]].append(edge.weight)
+    return [Edge(source, *head, math.fsum(each), *tail) for (source, head, tail), each in weights.items()]
+
+
+def _parents(nodes: tuple[Node, ...], edges: list[Edge] | tuple[Edge, ...]) -> dict[str, set[str]]:
+    parents = {node.name: {node.follows} if node.follows else set() for node in nodes}
+    for edge in edges:
+        if edge.source != LABEL:
+            parents[edge.receiver].add(edge.source)
+    return parents
+
+
+def _upstream(parents: dict[str, set[str]], name: str) -> set[str]:
+    found, frontier = {name}, {name}
+    while frontier:
+        frontier = {parent for child in frontier for parent in parents[child]} - found
+        found |= frontier
+    return found
+
+
+def _order(target: str, nodes: list[Node], edges: list[Edge], parents: dict[str, set[str]]) -> list[str]:
+    if len(nodes) <= 2:
+        return sorted((node.name for node in nodes), key=lambda name: name != target)
+    links: list[Link] = [(edge.source, edge.receiver, edge[2:]) for edge in edges]
+    links += [(node.follows, node.name, (f"~{node.kind}",)) for node in nodes if node.follows]
+    # What flows into a node is compared before what flows out, so that its place rarely depends on its
+    # receivers, and more nodes are shared between the graphs of a cohort.
+    colours = {
+        node.name: (
+            node.name != target,
+            len(_upstream(parents, node.name)),
+            [value or "" for value in node.identity[:3:2]],  # its model and its checkpoint
+            sorted((source == target, rest) for source, receiver, rest in links if receiver == node.name),
+            repr(node.extras),
+        )
+        for node in nodes
+    }
+    return _smallest_order(_ranks(colours), links)[1]
+
+
+def _ranks(colours: Mapping[str, Any]) -> dict[str, int]:
+    ordered = sorted(colours.values())
+    return {name: ordered.index(colour) for name, colour in colours.items()}
+
+
+def _smallest_order(ranks: dict[str, int], links: list[Link]) -> tuple[list[Any], list[str]]:
+    """Break ties by each node's neighbours, then by trying each tied node first (individualise and refine)."""
+    while len(set(ranks.values())) < len(ranks):
+        refined = _ranks({name: (rank, *_neighbourhood(name, ranks, links)) for name, rank in ranks.items()})
+        if refined != ranks:
+            ranks = refined
+            continue
+        tied_rank = min(rank for rank, count in Counter(ranks.values()).items() if count > 1)
+        candidates: list[str] = []
+        for name in (name for name, rank in ranks.items() if rank == tied_rank):
+            if not any(_interchangeable(name, other, links) for other in candidates):
+                candidates.append(name)
+        return min(
+            _smallest_order(_ranks({name: (rank, name != first) for name, rank in ranks.items()}), links)
+            for first in candidates
+        )
+    wiring = sorted((ranks.get(source, -1), ranks[receiver], rest) for source, receiver, rest in links)
+    return wiring, sorted(ranks, key=ranks.__getitem__)
+
+
+def _neighbourhood(name: str, ranks: dict[str, int], links: list[Link]) -> tuple[list[Any], list[Any]]:
+    incoming = sorted((ranks.get(source, -1), rest) for source, receiver, rest in links if receiver == name)
+    outgoing = sorted((ranks[receiver], rest) for source, receiver, rest in links if source == name)
+    return incoming, outgoing
+
+
+def _interchangeable(one: str, other: str, links: list[Link]) -> bool:
+    swap = {one: other, other: one}
+    return {(swap.get(a, a), swap.get(b, b), rest) for a, b, rest in links} == set(links)

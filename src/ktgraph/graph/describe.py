@@ -1,0 +1,88 @@
+"""A graph in plain words."""
+
+from ktgraph.graph.canonical import canonical, labels_reach_target
+from ktgraph.graph.graph import LABEL, Edge, Graph
+from ktgraph.graph.nodes import TARGET
+
+LOSS_WORDS = {
+    "kl": "soft predictions",
+    "pseudo": "pseudo-labels",
+    "mse": "predictions (squared error)",
+    "sharpened": "sharpened predictions",
+    "cosine": "embeddings",
+    "contrastive": "embeddings (contrastive)",
+}
+VIEW_WORDS = {
+    "labelled": "on the labelled images",
+    "weak": "on weakly augmented images",
+    "strong": "on strongly augmented images",
+    "pair": "across two strong draws of each image",
+}
+GATE_WORDS = {
+    "through": "",
+    "positive_linear": "more as training goes on",
+    "negative_linear": "less as training goes on",
+    "threshold": "where over {threshold:.0%} confident",
+    "correct": "where they are right",
+    "flexmatch": "where over a threshold that rises to {threshold:.0%} as each class is learnt",
+    "freematch": "where more confident than is usual for the class",
+    "softmatch": "counting less where less confident than usual",
+}
+
+
+def describe(graph: Graph) -> list[str]:
+    """One sentence for each node that learns."""
+    form = canonical(graph)
+    sentences = []
+    for node in form.nodes:
+        lessons = [_lesson(form, edge) for edge in form.edges if edge.receiver == node.name]
+        if lessons:
+            subject = "The target" if node.name == TARGET else f"Network {node.name}"
+            model = f" ({node.network})" if node.network else ""
+            sentences.append(f"{subject}{model} learns from {'; and from '.join(lessons)}.")
+    if not labels_reach_target(form):
+        sentences.append(
+            "No labels train its classifier, so it classifies by its nearest labelled neighbours."
+        )
+    return sentences
+
+
+def outline(graph: Graph) -> str:
+    """The graph on one short line, for tables."""
+    form = canonical(graph)
+    names = {LABEL: LABEL} | {node.name: form.node(node.name).nickname or node.name for node in form.nodes}
+    return ", ".join(
+        " ".join(filter(None, (f"{names[e.source]}→{names[e.receiver]}", e.loss, e.view, *_marks(e))))
+        for e in form.edges
+    )
+
+
+def _marks(edge: Edge) -> list[str]:
+    """The gate, and the numbers that are not at their defaults."""
+    gate = {"through": "", "positive_linear": "↗", "negative_linear": "↘"}.get(edge.gate, edge.gate)
+    signs = {"threshold": "τ=", "temperature": "T=", "weight": "×"}
+    given = {key: getattr(edge, key) for key in signs}
+    return [gate, *(f"{signs[key]}{v:g}" for key, v in given.items() if v != Edge._field_defaults[key])]
+
+
+def _lesson(form: Graph, edge: Edge) -> str:
+    if edge.source == LABEL:
+        what = "the labels"
+    else:
+        outputs = "embeddings" if edge.compares_embeddings else "predictions"
+        loss = LOSS_WORDS.get(edge.loss, f"{outputs} ({edge.loss})")
+        whose = (
+            f"its own {loss}"
+            if edge.source == edge.receiver
+            else f"the {loss} of {_phrase(form, edge.source)}"
+        )
+        what = f"{whose} {VIEW_WORDS[edge.view]}"
+    gate = GATE_WORDS.get(edge.gate, "gated by {gate}").format(**edge._asdict())
+    temperature = "" if edge.temperature == 1 else f"at temperature {edge.temperature:g}"
+    weight = "" if edge.weight == 1 else f"with weight {edge.weight:g}"
+    return ", ".join(filter(None, (what, temperature, gate, weight)))
+
+
+def _phrase(form: Graph, name: str) -> str:
+    node = form.node(name)
+    return node.phrase + (f" {_phrase(form, node.follows)}" if node.follows else "")

@@ -1,0 +1,136 @@
+"""Labelling images with a finished run."""
+
+import heapq
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ktgraph.config.checks import texts
+from ktgraph.config.images import Size
+from ktgraph.config.options import Reading
+from ktgraph.data.finding import find_images
+from ktgraph.data.images.arrays import dark_notes, is_dark
+from ktgraph.data.images.decode import fit_image
+from ktgraph.data.images.parallel import decode_files
+from ktgraph.devices.kinds import choose_device, device_named
+from ktgraph.devices.limits import keep_freed_memory
+from ktgraph.inference.loading import classifier_of
+from ktgraph.models.networks import as_input, placed
+from ktgraph.store.results import RunFolder, RunLike, open_run
+from ktgraph.utils.console import say
+from ktgraph.utils.errors import InputError, in_range, one_of
+
+BATCH_PIXELS = 1 << 17
+Prediction = dict[str, Any]
+Globs = str | Sequence[str]
+
+
+class Predictor:
+    """Runs the model in fp32, as its ONNX file does."""
+
+    def __init__(self, run: RunFolder, device: str | None = None) -> None:
+        keep_freed_memory()
+        self._device = device_named(choose_device(device))
+        self._classifier = placed(classifier_of(run), self._device.torch)
+        pixels = run.layout.backbone.size**2 if run.layout.backbone else math.prod(run.settings.decoded_size)
+        self.batch = min(max(16, BATCH_PIXELS // pixels), 1024) * self._device.batch_scale
+
+    @torch.no_grad()
+    def __call__(self, images: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return self._classifier(as_input(self._device.put(images))).softmax(-1).cpu().numpy()
+
+
+def predictions(
+    run: RunLike, images: Any, *, device: str | None = None, exclude: Globs = ()
+) -> Iterator[Prediction]:
+    """One prediction at a time, so that memory does not grow with the number of images."""
+    run = open_run(run)
+    reading = Reading(texts("--exclude", exclude))
+    decoded, predictor = _decoded(run, images, reading), Predictor(run, device)
+    notes: list[str] = []
+    while batch := list(itertools.islice(decoded, predictor.batch)):
+        paths, pixels = zip(*batch, strict=True)
+        stacked = np.stack(pixels)
+        if not notes and (notes := dark_notes(is_dark(stacked), paths)):
+            say(*notes)
+        for path, row in zip(paths, predictor(stacked).astype(float).round(7), strict=True):
+            top = int(row.argmax())
+            yield {
+                "path": path,
+                "label": run.classes[top],
+                "confidence": float(row[top]),
+                "probabilities": dict(zip(run.classes, row.tolist(), strict=True)),
+            }
+
+
+def predict(run: RunLike, images: Any, *, device: str | None = None, exclude: Globs = ()) -> list[Prediction]:
+    """Label files, folders, PIL images or arrays. Unreadable files are skipped, and named on standard error."""
+    return list(predictions(run, images, device=device, exclude=exclude))
+
+
+def label_next(
+    run: RunLike,
+    images: Any,
+    count: int,
+    *,
+    likeliest: str | None = None,
+    device: str | None = None,
+    exclude: Globs = (),
+) -> list[Prediction]:
+    """The images most worth labelling: the least confident, or the `likeliest` to be of one class."""
+    run = open_run(run)
+    in_range("--next", count, 1, whole=True)
+    found = predictions(run, images, device=device, exclude=exclude)
+    if likeliest is None:
+        return heapq.nsmallest(count, found, key=lambda each: each["confidence"])
+    one_of("--likeliest", likeliest, run.classes)
+    return heapq.nlargest(count, found, key=lambda each: each["probabilities"][likeliest])
+
+
+def _decoded(run: RunFolder, images: Any, reading: Reading) -> Iterator[tuple[str | None, NDArray[np.uint8]]]:
+    size, channels, preparation = run.settings.decoded_size, run.layout.channels, run.settings.preparation
+    for is_path, alike in itertools.groupby(
+        _each(images, size, channels), lambda image: isinstance(image, str | Path)
+    ):
+        if not is_path:
+            yield from ((None, fit_image(image, size, channels, preparation)) for image in alike)
+            continue
+        paths: Sequence[str | Path] = list(alike)
+        readable = 0
+        for path, pixels in decode_files(find_images(paths, reading), size, channels, preparation):
+            if isinstance(pixels, str):
+                say(f"Skipped {path}: {pixels}")
+            else:
+                readable += 1
+                yield str(path), pixels
+        if not readable:
+            raise InputError(f"there is no readable image in {', '.join(map(str, paths[:3]))}.")
+
+
+def _may_be_flat_rows(shape: Sequence[int], size: Size) -> bool:
+    """Its rows are as long as the model's images, or as square images and far longer than it is high."""
+    values = [shape[1] / channels for channels in (1, 3)]
+    is_long = shape[1] / shape[0] > 4 * size[1] / size[0]
+    return size[0] * size[1] in values or (is_long and any(math.sqrt(each).is_integer() for each in values))
+
+
+def _each(images: Any, size: Size, channels: int) -> Iterable[Any]:
+    """An array with three axes is one image if its first or last is channels, or else a stack of grey ones."""
+    shape: Sequence[int] = getattr(images, "shape", ())
+    if len(shape) == 2 and _may_be_flat_rows(shape, size):
+        raise InputError(
+            f"an array of shape {tuple(shape)} could be {shape[0]} flattened images. If so, reshape it to N×H×W or "
+            "N×H×W×C. If it is one grey image, give it in a list."
+        )
+    one_array = len(shape) == 2 or (len(shape) == 3 and (shape[-1] in (1, 3, 4) or shape[0] == channels))
+    return (
+        [images]
+        if one_array or isinstance(images, str | Path) or not isinstance(images, Iterable)
+        else images
+    )

@@ -1,0 +1,115 @@
+"""A frozen backbone's features for a few views of each image, computed once and cached by the image's content."""
+
+import io
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ktgraph.config.options import Settings
+from ktgraph.data.splits import Splits
+from ktgraph.devices.kinds import device_named
+from ktgraph.inputs.augment import COLUMNS, augment
+from ktgraph.models.networks import as_input, placed
+from ktgraph.models.registry import find_model
+from ktgraph.models.timm_models import Backbone
+from ktgraph.store.cache import cache_entry
+from ktgraph.utils.console import progress
+from ktgraph.utils.files import content_digest, digest, file_digest, write_bytes
+from ktgraph.utils.hashing import Indices, look_up, seed_of, uniform
+
+PLAIN = "plain"
+
+
+def view_names(count: int) -> tuple[list[str], list[str]]:
+    """The weak views, of which the first is the image itself, and the strong ones."""
+    strong = count // 2
+    return [PLAIN, *(f"weak{n}" for n in range(1, count - strong))], [f"strong{n}" for n in range(strong)]
+
+
+class FeatureCache:
+    def __init__(self, backbone: Backbone, splits: Splits, settings: Settings) -> None:
+        self._splits, self._settings = splits, settings
+        self._device = device_named(settings.device)
+        self._backbone = placed(backbone, self._device.torch)
+        self._precision = settings.backbone_precision
+        pixels = splits.images.shape[1:], vars(settings.preparation)
+        self._root = cache_entry("features", digest(backbone.spec.key, pixels, self._precision))
+        self._names = [name for names in view_names(settings.draws) for name in names]
+        width = self._extract(splits.labelled[:1], PLAIN).shape[1]
+        self._table = np.zeros((len(self._names), len(splits.images), width), np.float16)
+        training = np.union1d(splits.labelled, splits.unlabelled)
+        if splits.all_labels:
+            training = np.union1d(training, splits.all_labels.pool)
+        scored = [splits.val, splits.test] if find_model(settings.model).is_head else []
+        everything = np.unique(np.concatenate([training, *scored]))
+        self._missing = {
+            name: self._read(name, everything if name == PLAIN else training) for name in self._names
+        }
+
+    @property
+    def missing(self) -> int:
+        """The passes through the backbone that are still to be made."""
+        return sum(map(len, self._missing.values()))
+
+    def fill(self, tick: Callable[[], None]) -> NDArray[np.float16]:
+        """Compute what is missing, saving as it goes. The result is views × images × features."""
+        batch = 32 * self._device.batch_scale
+        with progress("Backbone features", self.missing) as advance:
+            for name, rows in self._missing.items():
+                saved, done, saved_at = 0, 0, time.monotonic()
+                try:
+                    while done < len(rows):
+                        part = rows[done : done + batch]
+                        self._view(name)[part] = self._extract(part, name)
+                        done += len(part)
+                        advance(len(part))
+                        if time.monotonic() - saved_at > self._settings.checkpoint_every:
+                            self._write(name, rows[saved:done])
+                            saved, saved_at = done, time.monotonic()
+                        tick()
+                finally:
+                    self._write(name, rows[saved:done])
+        return self._table
+
+    def _view(self, name: str) -> NDArray[np.float16]:
+        return self._table[self._names.index(name)]
+
+    def _folder(self, name: str) -> Path:
+        return self._root / (name if name == PLAIN else f"{name}-{digest(self._settings.augmentations)}")
+
+    @torch.no_grad()
+    def _extract(self, rows: Indices, name: str) -> NDArray[np.float16]:
+        images = self._device.put(self._splits.images[rows])
+        if name != PLAIN:
+            chances = uniform(seed_of(name), self._splits.digests[rows], COLUMNS)
+            images = augment(images, chances, self._settings.augmentations, strong=name.startswith("strong"))
+        with self._device.autocast(self._precision):
+            return self._backbone(as_input(images)).half().cpu().numpy()
+
+    def _read(self, name: str, rows: Indices) -> Indices:
+        """Copy in what is cached, and return the rows that are not. A file's name is its checksum."""
+        for path in sorted(self._folder(name).glob("[!.]*.npy")):
+            if not len(rows):
+                break
+            if file_digest(path) != path.stem:
+                path.unlink(missing_ok=True)
+                continue
+            shard = np.load(path, mmap_mode="r")
+            places = look_up(self._splits.digests[rows], np.array(shard["digest"]))
+            found = places >= 0
+            self._view(name)[rows[found]] = shard["features"][places[found]]
+            rows = rows[~found]
+        return rows
+
+    def _write(self, name: str, rows: Indices) -> None:
+        if len(rows):
+            columns = [("digest", np.uint64), ("features", np.float16, self._table.shape[2:])]
+            shard = np.empty(len(rows), columns)
+            shard["digest"], shard["features"] = self._splits.digests[rows], self._view(name)[rows]
+            # Through memory, as NumPy's own writing reports a full disk without its cause.
+            np.save(content := io.BytesIO(), shard)
+            write_bytes(self._folder(name) / f"{content_digest(content)}.npy", content.getvalue())

@@ -1,0 +1,1 @@
+"""Networks, and their names. Only `registry` can be imported without torch."""

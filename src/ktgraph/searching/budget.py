@@ -1,0 +1,229 @@
+"""Fits a search to its budget: the models, the length of a run, cross-validation and the size of the finals."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ktgraph.config.options import SearchOptions, Settings
+from ktgraph.config.plugins import is_plugin
+from ktgraph.data.dataset import Dataset
+from ktgraph.execution.pace import Pace, slowness
+from ktgraph.graph.canonical import canonical, key_of_canonical, labels_reach_target
+from ktgraph.graph.graph import Graph
+from ktgraph.graph.methods import METHODS, REFERENCE, fallback, load_graph
+from ktgraph.graph.nodes import EMA
+from ktgraph.models.registry import MODELS, TIMM_PREFIX
+from ktgraph.searching.finals import closing_seconds
+from ktgraph.searching.verdict import FEWEST_VALIDATED
+from ktgraph.space.space import Space
+from ktgraph.store.manifests import FinalsSize
+from ktgraph.training.defaults import (
+    EMBEDDING_HEAD,
+    Setup,
+    default_weight_decay,
+    fastest_precision,
+    full_length,
+    resolve,
+    rounded,
+)
+from ktgraph.training.preparing import uncached_seconds
+from ktgraph.training.sizing import fit_pool, preparing_seconds
+from ktgraph.utils.console import say
+from ktgraph.utils.errors import InputError
+from ktgraph.utils.text import duration
+
+DEFAULT_BUDGET = 600.0
+PREPARING_SHARE = 0.5
+START_SECONDS = 4.0
+FEWEST_STEPS, FEWEST_STEPS_BY_DEFAULT = 30, 100
+DECENT_SHARE, DECENT_STEPS = 0.1, 300  # of the full length; below both, a smaller search does better
+SAMPLED_GRAPHS = 12
+FEWEST_KNOWN = 8
+KNOWN_SHARE = 1 / 3  # of the runs; further known methods join while they stay within it
+
+
+class Effort(NamedTuple):
+    full_runs: int  # what the search between the known methods and the finals may spend
+    seeds: int  # the rest is the size of the finals
+    challengers: int
+    known: int
+
+    def finals(self, given: SearchOptions) -> FinalsSize:
+        return FinalsSize(
+            seeds=given.get("finals", self.seeds), challengers=self.challengers, known=self.known
+        )
+
+
+EFFORTS = (Effort(24, 3, 3, 2), Effort(8, 2, 2, 1), Effort(2, 1, 1, 1))
+LARGE_EFFORT = Effort(250, 5, 6, 3)  # its finals take a sixth of the time at the most
+
+
+class Fit(NamedTuple):
+    setup: Setup
+    space: Space
+    finals: FinalsSize
+    budget: float | None
+    slowness: float
+
+
+def known_graphs(settings: Settings) -> dict[str, tuple[str, Graph]]:
+    """The names and canonical graphs of the known methods that a search trains, by key."""
+    found: dict[str, tuple[str, Graph]] = {}
+    for name in METHODS:
+        by_default = (not settings.methods or is_plugin("method", name)) and _uses_labels(name)
+        if by_default or name in settings.methods:
+            form = canonical(load_graph(name, settings.aux_models).with_model(settings.model))
+            found.setdefault(key_of_canonical(form), (name, form))
+    return found
+
+
+def _uses_labels(method: str) -> bool:
+    return labels_reach_target(canonical(load_graph(method)))
+
+
+def _methods(space: Space, runs: float) -> tuple[str, ...]:
+    """What a search with time for so many full runs begins with. A user's methods that use labels always join."""
+    label_free = [name for name in METHODS if space.embeds and not _uses_labels(name)]
+    others = [name for name in METHODS if _uses_labels(name) and not is_plugin("method", name)]
+    count = max(FEWEST_KNOWN, int(min(KNOWN_SHARE * runs, len(METHODS))))
+    built_in = sum(not is_plugin("method", name) for name in label_free)
+    return (*others[: count - built_in], *label_free)
+
+
+@dataclass(frozen=True)
+class _Size:
+    """One way to run the search. Its time is `fixed` seconds, and `each_step` for every step of a full run."""
+
+    setup: Setup
+    space: Space
+    effort: Effort
+    fixed: float
+    each_step: float
+    ideal_steps: int
+    decent_steps: float
+    is_reduced: bool  # it searches, but with less than the full effort
+    runs: int  # of known methods and searched graphs, at full length
+
+    def steps_in(self, seconds: float) -> float:
+        return (seconds - self.fixed) / self.each_step
+
+    def seconds(self, steps: int) -> float:
+        return self.fixed + self.each_step * steps
+
+
+def fit_to_budget(data: Dataset, given: SearchOptions, space: Space, spent: float) -> Fit:
+    budget = given.get("budget")
+    unlimited = not budget and ("trials" in given or given.get("strategy") == "exhaustive")
+    setup = resolve(given, data, space.models if space.models_are_chosen else (), embeds=space.embeds)
+    setup = fit_pool(setup, data, given, PREPARING_SHARE * (budget or DEFAULT_BUDGET))
+    is_free = unlimited and "steps" in given
+    factor = 1.0 if is_free else slowness(setup.costs)
+    start, preparing = max(spent, START_SECONDS * factor), preparing_seconds(setup, data)
+    sizes = [_size(*rung, data, given, factor) for rung in _ladder(setup, data, given, space, is_free)]
+    fewest = given.get("steps", FEWEST_STEPS)
+    if budget and 0 < budget - start - sizes[-1].seconds(fewest) < preparing:
+        preparing = uncached_seconds(sizes[-1].setup, data)
+
+    seconds = (budget or DEFAULT_BUDGET) - start
+    seconds -= preparing if budget else min(preparing, DEFAULT_BUDGET / 2)
+    size = next((size for size in sizes if size.steps_in(seconds) >= size.decent_steps), sizes[-1])
+    model, decent = size.setup.settings.model, size.decent_steps
+    if budget and size.steps_in(seconds) < fewest:
+        # A larger budget also prepares more images, up to its share.
+        needed = start + size.seconds(fewest)
+        enough = 1.25 * max(needed + preparing, needed / (1 - PREPARING_SHARE) if setup.backbone else 0)
+        raise InputError(
+            f"--budget {duration(budget)} is too small for a search with {model} on this data and "
+            f"machine. About {duration(enough)} would do; fewer --steps or a smaller --model need less."
+        )
+    # Where the user set no budget, ours gives way before the runs become too short to learn anything.
+    floor = fewest if budget else FEWEST_STEPS_BY_DEFAULT
+    ceiling = decent if size.is_reduced else size.ideal_steps  # spare time goes to more graphs
+    steps = given.get("steps", rounded(min(ceiling, max(size.steps_in(seconds), floor))))
+    runs = math.inf if unlimited else size.runs * max(1, size.steps_in(seconds) / steps)
+    runs = min(runs, given.get("trials", math.inf))
+    effort = LARGE_EFFORT if not size.is_reduced and runs >= LARGE_EFFORT.full_runs else size.effort
+    if not (budget or unlimited):
+        budget = max(DEFAULT_BUDGET, 60 * math.ceil((start + preparing + size.seconds(steps)) / 60))
+    if steps < rounded(decent) and "steps" not in given:
+        longer = duration(1.1 * (start + preparing + size.seconds(math.ceil(decent))))
+        say(
+            f"Runs of {steps:,} steps are short for {model}, so expect low scores. "
+            f"With a new --out, --budget {longer} allows {decent:,.0f}."
+        )
+    setup = size.setup.changed(steps=steps, methods=_methods(space, runs))
+    return Fit(setup, size.space, effort.finals(given), budget, factor)
+
+
+def _ladder(
+    setup: Setup, data: Dataset, given: SearchOptions, space: Space, free: bool
+) -> Iterator[tuple[Setup, Space, Effort]]:
+    """Most ambitious first: smaller models, then less effort, and last no cross-validation.
+
+    Where time is `free`, only the models give way.
+    """
+    models = _models(setup, given, space)
+    rungs = [(each, True, EFFORTS[0]) for each in models]
+    if not free:
+        rungs += [(models[-1], True, effort) for effort in EFFORTS[1:]]
+        if data.possible_folds > 1 and data.counts["val"]:
+            rungs += [(models[-1], False, effort) for effort in EFFORTS]
+    for (model, aux), cross_validate, effort in rungs:
+        sized = space if space.models_are_chosen else space.with_models(aux)
+        heads = tuple(name for name in aux if name != EMA) if setup.backbone else ()
+        changed = setup.changed(
+            model=model,
+            weight_decay=given.get("weight_decay", default_weight_decay(model, data)),
+            methods=_methods(space, 0),
+            aux_models=given.get("aux_models", heads),
+            # A finished run has seen labels, and under cross-validation every label would validate.
+            cross_validate=cross_validate and not setup.models.teachers,
+            precision=given.get("precision", fastest_precision(setup, [model, *sized.models])),
+        )
+        yield changed, sized, effort
+
+
+def _models(setup: Setup, given: SearchOptions, space: Space) -> list[tuple[str, list[str]]]:
+    """Target and auxiliary models, largest first."""
+    model, average = setup.settings.model, [EMA] * (EMA in space.models)
+    if setup.backbone:
+        heads = [name for name in MODELS if MODELS[name].is_head]
+        return [(model, [*([EMBEDDING_HEAD] if space.embeds else heads), *average])]
+    sizes = [] if model == "tiny" or model.startswith(TIMM_PREFIX) else [(model, space.models)]
+    sizes.append((model, [model, *average]))
+    if "model" not in given and model != "tiny":
+        sizes.append(("tiny", ["tiny", *average]))
+    return sizes
+
+
+def _size(
+    setup: Setup, space: Space, effort: Effort, data: Dataset, given: SearchOptions, factor: float
+) -> _Size:
+    settings, finals, trials = setup.settings, effort.finals(given), given.get("trials")
+    folds = data.possible_folds if settings.cross_validate else 1
+    validated = data.counts["val"] + data.counts["labelled"] * (folds > 1)
+    known = dict(known_graphs(settings).values())
+    if validated < FEWEST_VALIDATED:
+        methods, runs = [known[REFERENCE], known[fallback(bool(setup.backbone))]], 0
+    else:
+        methods = list(known.values())[:trials]
+        runs = effort.full_runs if trials is None else min(effort.full_runs, trials - len(methods))
+    sample = space.sample(SAMPLED_GRAPHS * bool(runs), settings.model)
+    finalists = methods[: 1 + finals.known] + sample[: finals.challengers]
+
+    def seconds(steps: int) -> float:
+        pace = Pace(setup.changed(steps=steps).costs, folds, validated, factor)
+        total = pace.cohort(methods, steps) + finals.seeds * pace.cohort(finalists, steps)
+        if sample:
+            teachers = pace.cohort(sample, 0) - pace.scoring(len(sample) * validated)
+            total += teachers + runs * statistics.mean(pace.added(graph, steps) for graph in sample)
+        return total + closing_seconds(
+            pace, finalists, finals.seeds, data.validates_on_labels, data.counts["test"]
+        )
+
+    fixed, ideal = seconds(0), full_length(settings, data)
+    decent = given.get("steps", min(ideal, max(DECENT_SHARE * ideal, DECENT_STEPS)))
+    each_step, is_reduced = (seconds(1000) - fixed) / 1000, bool(runs) and effort != EFFORTS[0]
+    return _Size(setup, space, effort, fixed, each_step, ideal, decent, is_reduced, len(methods) + runs)

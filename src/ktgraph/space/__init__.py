@@ -1,0 +1,1 @@
+"""Sets of graphs to search."""

@@ -1,0 +1,1 @@
+"""What is kept on disk: runs, studies, comparisons and the cache."""

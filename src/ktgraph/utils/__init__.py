@@ -1,0 +1,1 @@
+"""Plumbing that every part uses: errors, files, hashes and text."""
