@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from ktgraph.graph import gates, losses
@@ -111,6 +112,7 @@ def node_keys(form: Graph) -> dict[str, str]:
     return keys
 
 
+@lru_cache(maxsize=4096)
 def normalised(edge: Edge) -> Edge:
     """The edge with every setting that has no effect at its default."""
     from_label = edge.source == LABEL

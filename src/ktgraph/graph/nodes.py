@@ -8,6 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -57,15 +58,16 @@ class Node(ABC):
 
     @property
     def extras(self) -> list[tuple[str, Any]]:
-        return sorted(item for item in self.settings.items() if item[0] not in (*FIRST_KEYS, self.key()))
+        return [item for item in self.identity[len(FIRST_KEYS) :] if item[0] != self.key()]
 
     @property
     def identity(self) -> tuple[Any, ...]:
         """What a key hashes. A later field counts by name, and only away from its default, so old keys hold."""
-        settings = self.settings
-        return *(settings.pop(key, None) for key in FIRST_KEYS), *sorted(settings.items())
+        return _identity(self)
 
     def renamed(self, names: Mapping[str, str]) -> Self:
+        if names[self.name] == self.name and not self.follows:
+            return self
         followed = {self.key(): names[self.follows]} if self.follows else {}
         return type(self)(**vars(self) | followed | {"name": names[self.name]})
 
@@ -142,6 +144,12 @@ class Ema(Follower):
 
 
 NODE_KINDS: tuple[type[Node], ...] = (Network, Ema, Checkpoint)
+
+
+@lru_cache(maxsize=1024)  # counting a space asks a few nodes many thousand times
+def _identity(node: Node) -> tuple[Any, ...]:
+    settings = node.settings
+    return *(settings.pop(key, None) for key in FIRST_KEYS), *sorted(settings.items())
 
 
 def kind_with(keys: Collection[str]) -> type[Node]:
