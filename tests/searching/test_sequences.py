@@ -1,5 +1,8 @@
 """One study through changes of strategy, budget and round."""
 
+import itertools
+from types import SimpleNamespace
+
 import internals
 import pytest
 import samples
@@ -7,6 +10,7 @@ from commands import answer, refusal, run
 
 import ktgraph
 from ktgraph.engine.cohort import Cohort
+from ktgraph.execution import pace
 from ktgraph.searching import budget, finals
 from ktgraph.searching.strategies import base
 
@@ -137,3 +141,21 @@ def test_a_small_budget_shortens_the_runs_and_still_searches(tmp_path, monkeypat
 
 def test_the_budget_is_announced_as_it_was_given(study):
     assert "budget 2m30s," in run("search", out=study, budget="150s", trials=12).err
+
+
+def test_a_backbone_that_is_slower_than_its_hardware_suggests_gets_fewer_images(backbone, monkeypatch):
+    monkeypatch.setattr(budget, "slowness", lambda costs: 1.0)
+    monkeypatch.setattr("ktgraph.engine.costs.Costs.feature_seconds", lambda self, passes: 0.02 * passes)
+    data, space = ktgraph.load_data("digits", labels=100), ktgraph.load_space("semi-supervised")
+
+    def planned(each_image):
+        """The seconds that the features would really take."""
+        ticks = itertools.count(0, pace.TIMED_IMAGES * each_image)
+        monkeypatch.setattr(pace, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
+        given = {"device": "cpu", "budget": 300, "backbone": str(backbone), "image_size": 32}
+        settings = budget.fit_to_budget(data, given, space, 0).setup.settings
+        pool = settings.pool_size or data.counts["unlabelled"]
+        return each_image * ((100 + pool) * settings.draws + data.counts["val"] + data.counts["test"])
+
+    assert 100 < planned(0.02) <= 150
+    assert 100 < planned(0.08) <= 150

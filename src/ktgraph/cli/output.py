@@ -140,6 +140,6 @@ def _print_delivery(result: Mapping[str, Any], run: Path, argument: Path) -> Non
     print_lines(
         *result["notes"],
         f"The model is in {run}: {name}, {model['parameters']:,} parameters, {model['bytes'] / 1e6:.1f} MB, "
-        f"{model['latency_ms']:.1f} ms an image on this {'GPU' if model['device'] == 'cuda' else 'CPU'}.",
+        f"{model['latency_ms']:.1f} ms an image on this {'CPU' if model['device'] == 'cpu' else 'GPU'}.",
         f"Use it with: ktgraph predict {shlex.quote(str(argument))} IMAGES",
     )

@@ -10,8 +10,10 @@ from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from ktgraph.data.splits import Fold, Splits
+from ktgraph.devices.limits import keep_freed_memory
 from ktgraph.engine.costs import Costs
 from ktgraph.engine.plan import PlannedNode, merge, plan_of
 from ktgraph.engine.teachers import teacher_plan
@@ -20,10 +22,12 @@ from ktgraph.graph.canonical import canonical
 from ktgraph.graph.graph import Graph
 from ktgraph.graph.methods import supervised
 from ktgraph.graph.nodes import TARGET
+from ktgraph.models.networks import as_input, placed
+from ktgraph.models.timm_models import Backbone
 
 SECONDS_PER_GRAPH = 0.004  # for building and recording it
 MEMORY = 0.7  # of earlier jobs, as the machine's load changes
-SECONDS = 0.25
+SECONDS, TIMED_IMAGES = 0.25, 8
 TOLERANCE = 1.6  # within this, the estimates stand, so that a command plans the same each time
 
 
@@ -87,6 +91,24 @@ class Pace:
 
     def scoring(self, images: int, precision: str | None = None) -> float:
         return self.factor * self.costs.pass_seconds(self.costs.settings.model, images, precision)
+
+
+@torch.no_grad()
+def backbone_slowness(backbone: Backbone, costs: Costs) -> float:
+    """Measured time over estimated time, as a power of √2. Features take half a budget, so it may not be far off."""
+    device, count = costs.device, TIMED_IMAGES * costs.device.batch_scale
+    images = as_input(device.put(np.zeros((count, *costs.models.pixels.shape), np.uint8)))
+    network = placed(backbone, device.torch)
+    keep_freed_memory()
+
+    def timed() -> float:
+        began = time.perf_counter()
+        with device.autocast(costs.settings.backbone_precision):
+            network(images).cpu()
+        return time.perf_counter() - began
+
+    ratio = min(timed() for _ in range(3)) / costs.feature_seconds(count)
+    return 2.0 ** max(0, round(2 * math.log2(ratio)) / 2)
 
 
 def slowness(costs: Costs) -> float:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ktgraph.config.options import Settings
 from ktgraph.data.splits import Splits
 from ktgraph.devices.kinds import device_named
+from ktgraph.devices.limits import keep_freed_memory
 from ktgraph.inputs.augment import COLUMNS, augment
 from ktgraph.models.networks import as_input, placed
 from ktgraph.models.registry import find_model
@@ -34,6 +35,7 @@ class FeatureCache:
     def __init__(self, backbone: Backbone, splits: Splits, settings: Settings) -> None:
         self._splits, self._settings = splits, settings
         self._device = device_named(settings.device)
+        keep_freed_memory()
         self._backbone = placed(backbone, self._device.torch)
         self._precision = settings.backbone_precision
         pixels = splits.images.shape[1:], vars(settings.preparation)

@@ -3,13 +3,13 @@
 import math
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ktgraph.config.options import SearchOptions, Settings
 from ktgraph.config.plugins import is_plugin
 from ktgraph.data.dataset import Dataset
-from ktgraph.execution.pace import Pace, slowness
+from ktgraph.execution.pace import Pace, backbone_slowness, slowness
 from ktgraph.graph.canonical import canonical, key_of_canonical, labels_reach_target
 from ktgraph.graph.graph import Graph
 from ktgraph.graph.methods import METHODS, REFERENCE, fallback, load_graph
@@ -117,6 +117,8 @@ def fit_to_budget(data: Dataset, given: SearchOptions, space: Space, spent: floa
     budget = given.get("budget")
     unlimited = not budget and ("trials" in given or given.get("strategy") == "exhaustive")
     setup = resolve(given, data, space.models if space.models_are_chosen else (), embeds=space.embeds)
+    if setup.backbone and not unlimited:
+        setup = replace(setup, backbone_slowness=backbone_slowness(setup.backbone, setup.costs))
     setup = fit_pool(setup, data, given, PREPARING_SHARE * (budget or DEFAULT_BUDGET))
     is_free = unlimited and "steps" in given
     factor = 1.0 if is_free else slowness(setup.costs)

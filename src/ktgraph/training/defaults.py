@@ -32,6 +32,7 @@ class Setup:
     settings: Settings
     models: ModelFactory
     backbone: Backbone | None
+    backbone_slowness: float = 1.0  # its measured time over the estimate, where a budget depends on it
 
     @classmethod
     def of(cls, settings: Settings, data: Dataset) -> Self:
@@ -43,6 +44,9 @@ class Setup:
     @property
     def costs(self) -> Costs:
         return Costs(self.models, self.settings)
+
+    def feature_seconds(self, passes: int) -> float:
+        return self.backbone_slowness * self.costs.feature_seconds(passes)
 
     def changed(self, **settings: Any) -> Self:
         return replace(self, settings=replace(self.settings, **settings))

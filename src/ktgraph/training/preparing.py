@@ -75,7 +75,7 @@ def uncached_seconds(setup: Setup, data: Dataset) -> float:
         return preparing_seconds(setup, data)
     began, splits = time.monotonic(), split(data, setup)
     missing = FeatureCache(setup.backbone, splits, setup.settings).missing if setup.backbone else 0
-    return time.monotonic() - began + setup.costs.feature_seconds(missing)
+    return time.monotonic() - began + setup.feature_seconds(missing)
 
 
 def announce(setup: Setup, data: Dataset) -> None:

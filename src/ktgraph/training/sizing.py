@@ -68,4 +68,4 @@ def preparing_seconds(setup: Setup, data: Dataset, pool: int | None = None) -> f
     scored = counts["val"] * (not data.validates_on_labels) + counts["test"]
     decoding = (training + scored) * math.prod(data.native_size) / DECODED_PER_SECOND / usable_cores()
     passes = training * settings.draws + scored * find_model(settings.model).is_head
-    return decoding + setup.costs.feature_seconds(passes)
+    return decoding + setup.feature_seconds(passes)
