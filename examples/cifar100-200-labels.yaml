@@ -1,4 +1,4 @@
-# The two-node graph that `python -m benchmarks.table1 cifar` found with 200 labels, for heads on a backbone.
+# The two-node graph that `python -m benchmarks accuracy table1 cifar` found with 200 labels, for heads on a backbone.
 target: student
 nodes:
   student: {model: linear}
