@@ -11,6 +11,7 @@ import samples
 from commands import answer
 
 from ktgraph.config import plugins
+from ktgraph.utils.console import quiet
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -25,6 +26,12 @@ def empty_cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("KTGRAPH_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def notes_are_on():
+    """A test that plays a worker turns them off for the whole process."""
+    quiet(False)
 
 
 @pytest.fixture(autouse=True)

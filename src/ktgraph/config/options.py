@@ -178,7 +178,7 @@ def checked(kind: type[Given], options: Mapping[str, Any]) -> Given:
         del given["precision"]
     check = {name: declared[name].__metadata__[0].check for name in given}
     found = {name: check[name](flag(name), value) for name, value in given.items()}
-    return cast(Given, {name: value for name, value in found.items() if value or name != "keep"})
+    return cast(Given, {name: value for name, value in found.items() if name != "keep" or value})
 
 
 def only(kind: type, options: Mapping[str, Any]) -> dict[str, Any]:
