@@ -19,7 +19,7 @@ OPERATION, STRENGTH, CUTOUT = (9, 10), (11, 12), slice(13, 16)
 COLUMNS = 16
 NOISE_STARTS = 1 << 16
 REFRAME, ASPECT, UPRIGHT = 3, 4, 5  # the warp's columns, as the two do not go together
-REFRAMED_SHARE = 0.25
+REFRAMED_SHARE = 0.08  # more costs accuracy on images of the usual shape
 
 
 def augment(images: Tensor, chances: NDArray[np.float32], names: Collection[str], *, strong: bool) -> Tensor:
