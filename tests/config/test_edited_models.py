@@ -7,6 +7,8 @@ import pytest
 import samples
 
 import ktgraph
+from ktgraph.config.fingerprints import reach_hash
+from ktgraph.graph.gates import threshold
 
 SCRIPT = """
 import argparse, torch
@@ -114,3 +116,11 @@ def test_a_constant_changed_in_one_process_builds_a_new_network(tmp_path, monkey
             "supervised", samples.splits(), out=tmp_path / str(width), **samples.QUICK | {"model": wide}
         )
         assert len(samples.weights(tmp_path / str(width))["network.1.bias"]) == width
+
+
+def test_ktgraphs_own_code_is_not_taken_for_the_users():
+    def gate(signal):
+        return threshold(signal)
+
+    # With a function of the user's there, its source would count too.
+    assert reach_hash(gate) is None

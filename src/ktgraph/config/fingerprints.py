@@ -21,7 +21,7 @@ LIBRARIES = (
     *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
     *site.getsitepackages(),
     site.getusersitepackages(),
-    str(Path(__file__).parent),
+    str(Path(__file__).parents[1]),  # ktgraph, also where it runs from a checkout
     "<frozen",
 )
 
