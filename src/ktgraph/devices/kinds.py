@@ -3,7 +3,7 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar
 
@@ -17,7 +17,6 @@ from ktgraph.utils.errors import InputError
 BF16_WORK = 1e4  # for smaller models, converting costs a CPU more than it saves
 # Beyond the second, Python's share of small models is spread thin, and more would only hold memory.
 CPU_COHORT_BYTES, CPU_COHORT_BYTES_OF_SMALL_MODELS = 1.5e9, 0.2e9
-Work = Callable[[], None]
 
 
 class Device(ABC):

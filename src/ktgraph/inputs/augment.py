@@ -93,7 +93,7 @@ def _warp_and_noise(images: Tensor, on_device: Tensor, names: Collection[str], s
 
 @cache
 def _noise(values: int, device: torch.device) -> Tensor:
-    """Overlapping windows on one fixed stretch of Gaussian noise: a look-up is far cheaper than fresh chances."""
+    """Overlapping windows on one fixed stretch of Gaussian noise: a look-up is far cheaper than fresh noise."""
     stretch = np.random.RandomState(0).standard_normal(NOISE_STARTS + values).astype(np.float32)
     return to_device(stretch, device).unfold(0, values, 1)
 
