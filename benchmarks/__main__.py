@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-SUBJECTS = ("speed", "accuracy", "search", "honesty", "data")
+SUBJECTS = ("speed", "accuracy", "search", "honesty", "data", "priors")
 ROOT = Path(__file__).parent
 
 

@@ -15,9 +15,11 @@ import torch
 
 import ktgraph
 from ktgraph.config.options import TrainOptions, checked
+from ktgraph.engine.assembly import accuracy_on_test
 from ktgraph.engine.clock import Clock
 from ktgraph.engine.jobs import Job, run_job
 from ktgraph.engine.plan import plan_of
+from ktgraph.engine.targets import targets_of
 from ktgraph.execution.packing import pack
 from ktgraph.training import preparing
 from ktgraph.training.defaults import resolve
@@ -38,6 +40,10 @@ def train_all(trainer, graphs, steps, seed=0):
             job = Job([graphs[place] for place in members], checkpoints, seed, steps, steps, [0])
             outcomes |= dict(zip(members, run_job(trainer, job, Clock(1e9)), strict=True))
     return [outcomes[place] for place in range(len(graphs))]
+
+
+def tested(trainer, graph, weights):
+    return accuracy_on_test(trainer, targets_of(graph, weights))
 
 
 def timed(work):

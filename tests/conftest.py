@@ -1,7 +1,9 @@
 import os
+import tempfile
 
 # Before torch is imported, here or in a subprocess.
 os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+os.environ["HF_HUB_CACHE"] = os.path.join(tempfile.gettempdir(), "ktgraph-no-weights")  # noqa: PTH118
 
 import json
 import shutil
@@ -49,19 +51,29 @@ def forget_plugins():
     forget()
 
 
-@pytest.fixture(scope="session")
-def backbone(tmp_path_factory):
-    """A timm weights folder, with random weights."""
+def weights_folder(folder, architecture):
     import timm
     import torch
     from safetensors.torch import save_file
 
-    folder = tmp_path_factory.mktemp("backbone")
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        save_file(timm.create_model("test_resnet").state_dict(), folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps({"architecture": "test_resnet"}))
+        save_file(timm.create_model(architecture).state_dict(), folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps({"architecture": architecture}))
     return folder
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """A timm weights folder, with random weights."""
+    return weights_folder(tmp_path_factory.mktemp("backbone"), "test_resnet")
+
+
+@pytest.fixture(scope="session")
+def solved(backbone, tmp_path_factory):
+    """The options of solved heads on two backbones."""
+    second = weights_folder(tmp_path_factory.mktemp("backbone"), "test_vit")
+    return {"backbone": f"{backbone},{second}", "image_size": 32, "precision": "fp32", "device": "cpu"}
 
 
 @pytest.fixture(params=["pixels", "features"])

@@ -18,12 +18,12 @@ QUICK = {
 SEARCH = QUICK | {"aux_models": "tiny,ema", "finals": 2, "trials": 12}
 
 
-def images(count, seed=0, side=8, channels=3):
+def images(count, seed=0, side=8, channels=3, contrast=90):
     """Images that all differ, and their labels. Each class is brighter in its own band of rows."""
     labels = np.arange(count) % len(CLASSES)
     band = np.arange(side) * len(CLASSES) // side == labels[:, None]
     noise = np.random.default_rng(seed).integers(0, 160, (count, side, side, channels))
-    return (noise + 90 * band[:, :, None, None]).astype(np.uint8), labels
+    return (noise + contrast * band[:, :, None, None]).astype(np.uint8), labels
 
 
 def splits(labelled=12, unlabelled=24, val=30, test=15, **shape):

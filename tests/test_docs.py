@@ -11,12 +11,16 @@ from PIL import Image
 from samples import images, write_photos
 
 import ktgraph
+from ktgraph.graph.canonical import canonical
+from ktgraph.graph.found import FOUND, found_name
 from ktgraph.graph.methods import METHODS
 from ktgraph.models import timm_models
+from ktgraph.searching import estimator
+from ktgraph.store.priors import Prior
 from ktgraph.training import defaults
 
 ROOT = Path(__file__).parents[1]
-SHORT = {"steps": 4, "trials": 9, "finals": 1}
+SHORT = {"trials": 15, "finals": 1}
 
 
 def blocks(page, *languages):
@@ -28,12 +32,14 @@ def blocks(page, *languages):
 def user(tmp_path, monkeypatch, backbone):
     """A user's folder of photos. Random weights stand in for the two downloads."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(defaults, "DEFAULT_BACKBONE", str(backbone))
+    monkeypatch.setattr(defaults, "DEFAULT_BACKBONES", (str(backbone),))
+    monkeypatch.setattr(defaults, "is_to_be_had", lambda name: True)
     monkeypatch.setattr(defaults, "BACKBONE_SIDE", 32)
     monkeypatch.setattr(defaults, "PUBLISHED_SIDE", 32)
-    monkeypatch.setattr(timm_models, "_download", lambda *_: None)
+    monkeypatch.setattr(timm_models, "download", lambda *_: None)
     search = ktgraph.search
     monkeypatch.setattr(ktgraph, "search", lambda *data, **options: search(*data, **options | SHORT))
+    monkeypatch.setattr(estimator, "search", ktgraph.search)
     names = ("ok", "scratched", "dented")
     write_photos(tmp_path / "photos", 30, 0, names, side=72)
     write_photos(tmp_path / "photos", 12, 1, ["unlabelled"] * 3, side=72)
@@ -43,10 +49,10 @@ def user(tmp_path, monkeypatch, backbone):
 
 
 def test_the_guide_to_your_own_images(user, capsys):
-    outputs = {}
+    outputs, names = {}, {}
     for language, code in blocks("docs/own-images.md", "sh", "python"):
         if language == "python":
-            exec(code, {})
+            exec(code, names)
             continue
         for line in code.splitlines():
             program, *words = shlex.split(line)
@@ -57,8 +63,9 @@ def test_the_guide_to_your_own_images(user, capsys):
     assert (
         "whose labels neither saw" in outputs["ktgraph evaluate study2 --against study --data checked-photos"]
     )
-    assert set(ktgraph.Run("small").graph.models) == {"timm:mobilenetv3_large_100", "linear"}
+    assert set(ktgraph.Run("small").graph.models) == {"timm:mobilenetv3_large_100", "ridge"}
     assert ktgraph.Run("small").result["model"]["backbone"] is None
+    assert (names["logits"].shape, len(names["rows"])) == ((1, 3), 3)
     from_onnx = capsys.readouterr().out.splitlines()[0]
     assert from_onnx == ktgraph.predict("study", "new.jpg")[0]["label"]
 
@@ -72,6 +79,16 @@ def test_the_graph_and_space_files(tmp_path):
     assert len(answer("show", graph)["graph"]["edges"]) == 3
     assert "embeddings" in answer("show", moving)["description"][0]
     assert answer("space", space)["choices"]["aux2-to-target.weight"] == ["1", "4"]
+
+
+def test_the_guides_to_heads_and_to_many_tasks(user):
+    for page, name in (("heads", "graph"), ("tasks", "tasks")):
+        Path(f"{name}.yaml").write_text(next(iter(blocks(f"docs/{page}.md", "yaml")))[1], encoding="utf-8")
+    assert answer("train", "graph.yaml", data="photos", out="run")["model"]["name"] == "ridge"
+    ((_, commands),) = blocks("docs/tasks.md", "sh")
+    general, own = (answer(*shlex.split(line)[1:]) for line in commands.splitlines())
+    assert [row["name"] for row in general["tasks"]] == ["photos", "photos", "checked"]
+    assert own["best"]["members"]
 
 
 def test_the_guide_to_your_own_parts(tmp_path, monkeypatch):
@@ -92,14 +109,19 @@ def test_the_guide_to_your_own_parts(tmp_path, monkeypatch):
     assert 0 < names["scalars"][-1][1]["pass_rate/target-to-target-absolute-strong-steady"] < 1
 
 
-@pytest.mark.parametrize("method", ktgraph.known_methods())
+@pytest.mark.parametrize("method", ktgraph.known_methods() | ktgraph.found_methods())
 def test_a_known_method_is_short_documented_and_unknown_to_the_engine(method):
-    assert len(inspect.getsourcelines(METHODS[method])[0]) < 15
+    assert len(inspect.getsourcelines((METHODS | FOUND)[method])[0]) < 15
     assert f"](images/methods/{method}.svg)" in (ROOT / "docs/methods.md").read_text(encoding="utf-8")
     drawing = (ROOT / f"docs/images/methods/{method}.svg").read_text(encoding="utf-8")
     assert drawing == ktgraph.draw(ktgraph.load_graph(method), by="both"), "run scripts/draw-methods"
     for path in (ROOT / "src/ktgraph/engine").glob("*.py"):
         assert f'"{method}"' not in path.read_text(encoding="utf-8")
+
+
+def test_the_found_methods_are_those_that_lead_the_shipped_priors():
+    leaders = [each.graph for name in ("photos", "scratch") for each in Prior.shipped(name).graphs[:2]]
+    assert set(FOUND) <= {found_name(canonical(ktgraph.load_graph(graph))) for graph in leaders}
 
 
 @pytest.mark.parametrize(

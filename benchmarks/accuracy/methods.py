@@ -7,8 +7,8 @@ import statistics
 from dataclasses import replace
 
 import ktgraph
-from benchmarks.common import describe_machine, mean_and_spread, open_trainer, table, train_all
-from ktgraph.engine.cohort import PROBED
+from benchmarks.common import describe_machine, mean_and_spread, open_trainer, table, tested, train_all
+from ktgraph.engine.targets import PROBED
 from ktgraph.graph.canonical import canonical, labels_reach_target
 
 SEEDS = range(3)
@@ -30,14 +30,15 @@ def untrained(trainer, seed):
     trainer.settings = replace(trainer.settings, lr=0.0)
     (settled,) = train_all(trainer, [form("simsiam")], SETTLING_STEPS, seed)
     initial = trainer.models.build("tiny", seed, [0]).state_dict() | {PROBED: settled.weights[PROBED]}
-    return max(trainer.test_accuracy(settled.weights), trainer.test_accuracy(initial))
+    return max(tested(trainer, form("simsiam"), weights) for weights in (settled.weights, initial))
 
 
 def accuracies(case, seed):
     trainer, methods = trainer_for(*case, seed), list(ktgraph.known_methods())
     outcomes = train_all(trainer, list(map(form, methods)), trainer.settings.steps, seed)
     found = {
-        name: trainer.test_accuracy(outcome.weights) for name, outcome in zip(methods, outcomes, strict=True)
+        name: tested(trainer, form(name), outcome.weights)
+        for name, outcome in zip(methods, outcomes, strict=True)
     }
     return found | {UNTRAINED: untrained(trainer, seed)}
 

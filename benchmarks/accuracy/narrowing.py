@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import ktgraph
-from benchmarks.common import describe_machine, mean_and_spread, open_trainer, table, train_all
+from benchmarks.common import describe_machine, mean_and_spread, open_trainer, table, tested, train_all
 from ktgraph.graph.canonical import canonical
 from ktgraph.graph.describe import outline
 from ktgraph.web.report import save_plots
@@ -83,7 +83,7 @@ def main(cifar100: str, out: Path):
     costs = [(len(each.trials()), f"{compute(each):.0f}") for each in (study, asha)] + [("–", "–")]
     rows = []
     for place, (name, graph) in enumerate(graphs.items()):
-        val = [(run[place].predictions == splits.labels[splits.val]).mean() for run in runs]
-        test = [trainer.test_accuracy(run[place].weights) for run in runs]
+        val = [(run[place].answers.predictions == splits.labels[splits.val]).mean() for run in runs]
+        test = [tested(trainer, graph, run[place].weights) for run in runs]
         rows.append((name, *costs[place], mean_and_spread(val), mean_and_spread(test), outline(graph)))
     table(("Winner, five fresh seeds", "Trials", "Training seconds", "Validation", "Test", "Graph"), rows)

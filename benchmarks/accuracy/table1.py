@@ -57,7 +57,9 @@ def validated(source, case, labels, settings):
     trainer = open_trainer(data, **case["training"], **settings)
     graphs = [canonical(ktgraph.load_graph(name).with_model(trainer.settings.model)) for name in TUNED_ON]
     outcomes = train_all(trainer, graphs, trainer.settings.steps, TUNING_SEED)
-    return np.mean([each.predictions == trainer.splits.labels[trainer.splits.validated] for each in outcomes])
+    return np.mean(
+        [each.answers.predictions == trainer.splits.labels[trainer.splits.validated] for each in outcomes]
+    )
 
 
 def tuned(source, case, path):

@@ -1,7 +1,7 @@
 """Whether a search's reported score is the one that new images give.
 
-Every search takes the path that photos do, with heads on the default backbone. So that it can be repeated
-often, the search is short and, except for rare classes, the backbone sees 64 px.
+Every search takes the path that photos do, with solved heads on the default backbones. So that it can be repeated
+often, they see 64 px. Rare classes have heads that take steps, on one backbone at its default size.
 The data set's test images stand for new ones.
 """
 
@@ -13,10 +13,10 @@ import numpy as np
 
 import ktgraph
 from benchmarks.common import arrays, describe_machine, mean_and_spread, open_trainer, side_by_side, table
-from ktgraph.training.defaults import DEFAULT_BACKBONE
+from ktgraph.training.defaults import DEFAULT_BACKBONES
 
-FEATURES = {"backbone": DEFAULT_BACKBONE, "image_size": 64, "draws": 4}
-SHORT = {"trials": 32, "steps": 150, "workers": 1}  # 10 known methods, 16 draws and a wave of the surrogate's
+FEATURES = {"backbone": DEFAULT_BACKBONES[0], "image_size": 64, "draws": 4}
+SOLVED = {"image_size": 64, "workers": 1}
 RARE_PAIRS = {"Shirts among coats": (4, 6), "Sandals among sneakers": (7, 5)}
 SEEDS = 6
 
@@ -29,7 +29,7 @@ def population(folder):
 def search(data, seed, **options):
     """The search's result, and the delivered model's accuracy on the test images, whose classes are equal."""
     with TemporaryDirectory() as folder:
-        study = ktgraph.search(data, out=folder, seed=seed, split_seed=seed, **FEATURES | SHORT | options)
+        study = ktgraph.search(data, out=folder, seed=seed, split_seed=seed, **SOLVED | options)
         return study.result, study.best.result["test_accuracy"]
 
 
@@ -61,7 +61,7 @@ def rare_search(folder, classes, seed, metric):
         "unlabelled": images[pool],
         "test": (test_images[tested], test_labels[tested]),
     }
-    options = {"backbone": DEFAULT_BACKBONE, "draws": 3, "trials": SHORT["trials"]}
+    options = {"backbone": DEFAULT_BACKBONES[0], "draws": 3, "trials": 32}
     with TemporaryDirectory() as out:
         study = ktgraph.search(data, out=out, seed=seed, metric=metric, **options)
         found = ktgraph.predict(study, test_images[test_labels == classes[1]])
@@ -158,12 +158,18 @@ def shuffled(folder, repeats):
     )
 
 
-def run_parts(parts, fashion_mnist, only, repeats):
+def run_parts(parts, fashion_mnist, only, repeats, features=FEATURES):
     describe_machine()
-    open_trainer(ktgraph.load_data(population(fashion_mnist)), **FEATURES)  # caches the features once
+    open_trainer(ktgraph.load_data(population(fashion_mnist)), **features)  # caches the features once
     for name in only.split(","):
         {part.__name__: part for part in parts}[name](fashion_mnist, repeats)
 
 
 def main(fashion_mnist: str, only: str = "rare,groups,twelve,intervals,shuffled", repeats: int = 40):
-    run_parts((rare, groups, twelve, intervals, shuffled), fashion_mnist, only, repeats)
+    run_parts(
+        (rare, groups, twelve, intervals, shuffled),
+        fashion_mnist,
+        only,
+        repeats,
+        {"model": "ridge", "image_size": 64},
+    )

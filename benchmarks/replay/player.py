@@ -98,5 +98,5 @@ class Replay:
                 seconds=trial.seconds + cost,
                 reached=stop,
             )
-        self.state.save([trial], {trial.id: None})
+        self.state.save([trial], {trial.id: {"history": None}})
         return trial

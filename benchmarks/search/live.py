@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 import ktgraph
-from benchmarks.common import open_trainer, paired, side_by_side, table, train_all
+from benchmarks.common import open_trainer, paired, side_by_side, table, tested, train_all
 from benchmarks.honesty.scores import FEATURES, population, run_parts
 from ktgraph.graph.canonical import canonical
 from ktgraph.graph.files import parse
@@ -44,7 +44,9 @@ def on_fresh_seeds(data, graphs):
     """Each graph's mean test accuracy."""
     trainer = open_trainer(data, **TRAINING)
     runs = [train_all(trainer, graphs, trainer.settings.steps, seed) for seed in FRESH_SEEDS]
-    return np.mean([[trainer.test_accuracy(outcome.weights) for outcome in run] for run in runs], 0)
+    return np.mean(
+        [[tested(trainer, g, each.weights) for g, each in zip(graphs, run, strict=True)] for run in runs], 0
+    )
 
 
 def race(folder, seed):

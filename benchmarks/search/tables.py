@@ -37,7 +37,9 @@ def train(trainer, graphs, seed, steps, stops):
         nonlocal began
         if cohort.step in stops:
             paused = time.process_time()
-            found[stops.index(cohort.step), members] = scores(cohort.predict(rows))
+            found[stops.index(cohort.step), members] = scores(
+                each.predictions for each in cohort.answers(rows)
+            )
             began += time.process_time() - paused
 
     order = np.random.default_rng(seed).permutation(len(graphs))
@@ -49,7 +51,7 @@ def train(trainer, graphs, seed, steps, stops):
                 job = Job([graphs[i] for i in members], checkpoints, seed, steps, steps, [0], points=1)
                 outcomes = run_job(trainer, job, Clock(1e9), watch)
             shares = np.array([outcome.seconds for outcome in outcomes])
-            found[-2, members] = scores(outcome.predictions for outcome in outcomes)
+            found[-2, members] = scores(outcome.answers.predictions for outcome in outcomes)
             found[-1, members] = shares / shares.sum() * (time.process_time() - began)
     return found
 

@@ -25,7 +25,7 @@ import ktgraph
 from benchmarks.common import arrays, describe_machine, table, timed
 from ktgraph.config.images import AUGMENTATIONS
 from ktgraph.inputs.augment import COLUMNS, augment
-from ktgraph.training.defaults import DEFAULT_BACKBONE
+from ktgraph.training.defaults import DEFAULT_BACKBONES
 
 
 def write_forms(folder, images, labels):
@@ -101,7 +101,9 @@ def features(root):
             lambda f: ("compare", "--data", f / "arrays.npz", *flags(table_options(f))),
             lambda f: ktgraph.compare(f / "arrays.npz", **table_options(f)),
         ),
-        training("Cache features of a tenth, 64 px", 10, backbone=DEFAULT_BACKBONE, image_size=64, draws=3),
+        training(
+            "Cache features of a tenth, 64 px", 10, backbone=DEFAULT_BACKBONES[0], image_size=64, draws=3
+        ),
         (
             "`evaluate` ResNet32",
             True,

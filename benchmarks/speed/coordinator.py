@@ -76,7 +76,13 @@ class Simulated(Executor):
             0, CLASSES, (len(work.graphs), VALIDATED)
         )
         payload = pickle.dumps(
-            Done([replace(self._outcome, predictions=row) for row in guesses], COHORT_SECONDS)
+            Done(
+                [
+                    replace(self._outcome, answers=self._outcome.answers._replace(predictions=row))
+                    for row in guesses
+                ],
+                COHORT_SECONDS,
+            )
         )
         self._workers_share += self._stopwatch() - began
         self._trials += len(work.graphs)

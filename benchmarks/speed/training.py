@@ -143,7 +143,7 @@ def our_search(source, options, graphs, steps):
     trainer = open_trainer(data, batch_size=BATCH, pool_ratio=POOL_RATIO, steps=2, **options)
     forms = list(map(canonical, graphs))
     train_all(trainer, forms, 2)
-    shape = (3, 32, 32) if not trainer.models.backbone else trainer.models.input("linear").shape
+    shape = (3, 32, 32) if not trainer.models.backbones else trainer.models.input("linear").shape
     if options["model"] == "tiny":
         shape = (data.channels, *data.native_size)
     seconds = timed(lambda: train_all(trainer, forms, steps)) / len(graphs)

@@ -37,7 +37,7 @@ def test_the_row_is_the_best_searched_graph_trained_like_any_other(finished, dat
         assert study.manifest.data.options["split_seed"] not in result["split_seeds"]
         (note,) = (note for note in result["notes"] if note.startswith(row["method"]))
         assert f"trained {TRIALS} graphs in" in note and "validated on 30 further labels" in note
-        assert f"verdict was to deliver {study.result['best']['method']}" in note
+        assert f"lead over {study.result['baseline']['method']} there could be luck" in note
 
     options = QUICK | {"labels": 9, "seeds": 2, "methods": folder / row["search"]["file"]}
     (again,) = answer("compare", data=data, out=tmp_path, **options)["rows"]

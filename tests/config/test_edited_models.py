@@ -115,7 +115,7 @@ def test_a_constant_changed_in_one_process_builds_a_new_network(tmp_path, monkey
         ktgraph.train(
             "supervised", samples.splits(), out=tmp_path / str(width), **samples.QUICK | {"model": wide}
         )
-        assert len(samples.weights(tmp_path / str(width))["network.1.bias"]) == width
+        assert len(samples.weights(tmp_path / str(width))["members.0.network.1.bias"]) == width
 
 
 def test_ktgraphs_own_code_is_not_taken_for_the_users():

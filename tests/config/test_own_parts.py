@@ -192,7 +192,7 @@ def test_one_factory_with_other_arguments_is_another_model(tmp_path):
     options = samples.QUICK | {"model": small, "aux_models": large, "lr": 0.001}
     run = ktgraph.train("distillation", samples.splits(), out=tmp_path, **options)
     assert len(run.graph.models) == 2
-    assert classifier_of(run).network[1].out_features == 2
+    assert classifier_of(run).members[0].network[1].out_features == 2
 
 
 def test_two_factories_of_one_name_are_refused():

@@ -333,7 +333,7 @@ def test_with_ema_the_average_is_scored_and_delivered(method, tmp_path, empty_ca
     for name, expected in average.state_dict().items():
         if expected.is_floating_point():
             torch.testing.assert_close(
-                classifier_of(run).network.state_dict()[name], expected, atol=2e-5, rtol=0
+                classifier_of(run).members[0].network.state_dict()[name], expected, atol=2e-5, rtol=0
             )
     assert (average.last.weight - last["last.weight"]).abs().max() > 1e-4
     assert ktgraph.evaluate(run, {"test": samples.splits()["val"]})["accuracy"] == run.result["val_accuracy"]
@@ -345,7 +345,7 @@ def test_the_delivered_weights_are_those_of_the_loop(tmp_path):
     engine = Engine()
     run = ktgraph.train("mean-teacher", samples.splits(), out=tmp_path, **samples.QUICK)
     expected = BY_HAND["mean-teacher"](engine)
-    assert_same_weights(classifier_of(run).network.state_dict(), expected)
+    assert_same_weights(classifier_of(run).members[0].network.state_dict(), expected)
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,8 @@ def test_of_very_many_labels_the_probe_keeps_all_of_a_rare_class(monkeypatch):
 def test_a_pair_is_two_different_cached_draws_of_one_image(backbone, draws):
     engine = Engine(model="mlp", backbone=backbone, image_size=32, draws=draws)
     data = engine.trainer.data[0]
-    ((key, features),) = data.features.items()
-    cached = data.standardise[key](features.flatten(0, 1))
+    (features,) = data.features.values()
+    cached = data.standardise(*engine.trainer.models.layers, whitens=False)(features.flatten(0, 1))
     for batch in engine.batches():
         views, rows = np.divmod(torch.cdist(batch["pair"], cached).argmin(1).numpy(), features.shape[1])
         assert rows.tolist() == data.fold.pool[batch["images"]].tolist() * 2
@@ -67,7 +67,7 @@ def test_labels_change_the_probe_and_not_the_weights():
     renamed["train"][1][:12] = (renamed["train"][1][:12] + 1) % 3
     (one,), (other,) = (Engine(each).train("byol") for each in (data, renamed))
     assert_same_weights(one.weights, other.weights, 0)
-    assert ((one.predictions + 1) % 3 == other.predictions).all()
+    assert ((one.answers.predictions + 1) % 3 == other.answers.predictions).all()
 
 
 @pytest.mark.parametrize("ema", [False, True])
@@ -81,7 +81,7 @@ def test_projectors_resume_and_each_node_of_a_stack_has_its_own_probe(ema):
     graphs = [*sorted(LABEL_FREE), frozen, "noisy-student", "mean-teacher"]
     for expected, resumed in zip(engine.train(*graphs), engine.train_apart_from(2, *graphs), strict=True):
         assert_same_weights(resumed.weights, expected.weights)
-        assert (resumed.predictions == expected.predictions).all()
+        assert (resumed.answers.predictions == expected.answers.predictions).all()
 
 
 def test_a_probed_run_predicts_evaluates_exports_and_teaches(reading, tmp_path):
@@ -103,7 +103,7 @@ def test_a_probed_run_predicts_evaluates_exports_and_teaches(reading, tmp_path):
 
     graph = ktgraph.load_graph("distillation", [f"run:{run.folder}"])
     graph = graph.with_edge("teacher", "target", loss="cosine", view="pair")
-    assert not classifier_of(ktgraph.train(graph, data, out=tmp_path / "student", **options)).probe
+    assert not classifier_of(ktgraph.train(graph, data, out=tmp_path / "student", **options)).members[0].probe
 
 
 @pytest.mark.parametrize("model", ["resnet32", "timm:test_resnet:scratch", with_dropout])

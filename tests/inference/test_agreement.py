@@ -13,7 +13,7 @@ from PIL import Image
 import ktgraph
 from ktgraph.config.images import Preparation
 from ktgraph.data.images.decode import fit_image
-from ktgraph.inference.export import Fit
+from ktgraph.inference.module import Fit
 
 onnxruntime = pytest.importorskip("onnxruntime")
 

@@ -11,7 +11,7 @@ from commands import answer, refusal, run
 from safetensors.numpy import load_file
 
 import ktgraph
-from ktgraph.models.timm_models import Backbone
+from ktgraph.models.backbones import Backbone
 
 HEAD = samples.QUICK | {"model": "linear", "image_size": 32, "draws": 3}
 
@@ -74,7 +74,7 @@ def test_a_search_on_a_backbone_has_heads_as_its_nodes(backbone, data, tmp_path)
 def test_a_small_network_taught_by_a_head_is_delivered_without_the_backbone(backbone, data, tmp_path):
     options = HEAD | {"model": "tiny", "backbone": backbone}
     result = answer("train", "noisy-student", data=data, out=tmp_path / "run", **options)
-    assert ktgraph.Run(tmp_path / "run").graph.node("teacher").model == "linear"
+    assert ktgraph.Run(tmp_path / "run").graph.node("teacher").model == "ridge"
     assert (result["model"]["name"], result["model"]["backbone"]) == ("tiny", None)
     assert not any("backbone" in name for name in samples.weights(tmp_path / "run"))
 
@@ -119,7 +119,7 @@ def test_a_timm_model_starts_from_its_published_weights_and_then_needs_them_no_m
     assert "timm:test_resnet:scratch" in refusal("train", "supervised", out=tmp_path / "run", **options)
     hub.append(backbone / "model.safetensors")
     answer("train", "supervised", out=tmp_path / "run", **options)
-    first_layer = samples.weights(tmp_path / "run")["network.network.conv1.0.weight"]
+    first_layer = samples.weights(tmp_path / "run")["members.0.network.network.conv1.0.weight"]
     np.testing.assert_allclose(first_layer, load_file(hub.pop())["conv1.0.weight"], atol=1e-3)
     assert answer("evaluate", tmp_path / "run", data=data)["images"] == 3
 
@@ -148,7 +148,7 @@ def test_a_published_network_starts_undecided_so_that_its_first_gradients_are_sm
     hub.append(backbone / "model.safetensors")
     options = samples.QUICK | {"model": "timm:test_resnet", "lr": 1e-9, "steps": 1, "image_size": 32}
     ktgraph.train("supervised", data, out=tmp_path / "run", **options)
-    assert np.abs(samples.weights(tmp_path / "run")["network.network.fc.weight"]).max() < 0.002
+    assert np.abs(samples.weights(tmp_path / "run")["members.0.network.network.fc.weight"]).max() < 0.002
 
 
 @pytest.mark.parametrize("prefix", ["timm/", "hf-hub:timm/", "hf_hub:timm/", "timm:"])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
+from ktgraph.analysis.bets import Bet
 from ktgraph.analysis.intervals import Validation, gain, interval
 from ktgraph.searching.verdict import judge
 
@@ -53,16 +54,16 @@ def test_the_best_of_many_equal_graphs_is_rarely_claimed_as_a_gain(images):
     assert claims <= 0.05 * REPEATS
 
 
-@pytest.mark.parametrize(("accuracy", "winner"), [(0.95, "found"), (0.71, "known")])
-def test_a_clear_gain_wins_and_a_tie_goes_to_the_known_method(accuracy, winner):
-    scored = validation(300)
+@pytest.mark.parametrize(("accuracy", "is_claimed"), [(0.95, True), (0.71, False)])
+def test_a_clear_gain_is_claimed_and_a_small_one_is_not(accuracy, is_claimed):
     right = {
         k: simulate(np.random.default_rng(0), a, 300)[0] for k, a in (("known", 0.7), ("found", accuracy))
     }
-    predictions = {key: np.where(each, scored.truth, 1 - scored.truth) for key, each in right.items()}
-    verdict = judge(scored, predictions, {"known": "fixmatch"}, graphs=40, fallback="fixmatch")
+    verdict = judge(
+        validation(300), right, {"known": "fixmatch"}, 40, Bet(["found", "known"], {"found": 1}, 0), "it"
+    )
     assert verdict.gain["lead"] > 0
-    assert verdict.best == winner
+    assert verdict.gain["claimed"] == is_claimed == ("no gain is claimed" not in verdict.sentence)
 
 
 def test_disagreement_between_seeds_is_not_counted_as_fitting_the_images():

@@ -67,7 +67,7 @@ def test_the_test_split_decides_nothing(finished, tmp_path):
 def test_the_result_in_words_and_the_trials_as_a_table(study, finished):
     text = printed("search", out=study)
     for words in (
-        "The winner is",
+        "The model is ",
         "learns from",
         "Supervised",
         "95% interval",
@@ -100,14 +100,19 @@ def test_validation_on_the_users_labels_ends_with_training_on_all_of_them(tmp_pa
     assert len(seen_by(run)[0]) == len(data[0]) - run.result["data"]["val"] < len(data[0])
 
 
-def test_twelve_images_get_a_fixed_method_and_an_honest_statement(tmp_path):
+def test_twelve_images_get_what_the_prior_favours_and_an_honest_statement(tmp_path):
     photos = samples.write_photos(tmp_path / "photos", 12)
+    samples.write_photos(photos, 9, 1, ["unlabelled"] * 3)
     result = answer("search", data=photos, out=tmp_path / "study", **samples.SEARCH | {"finals": 1})
     assert "no search" in result["verdict"]
-    assert result["best"]["method"] == "fixmatch"
+    assert "average-start" in {entry["method"] for entry in result["finalists"]}
     assert result["best"]["interval"][1] - result["best"]["interval"][0] > 0.2
-    assert {trial["origin"] for trial in answer("trials", tmp_path / "study")} == {"known", "final"}
-    assert len(answer("predict", tmp_path / "study", photos)) == 12
+    assert {trial["origin"] for trial in answer("trials", tmp_path / "study")} == {
+        "known",
+        "proposed",
+        "final",
+    }
+    assert len(answer("predict", tmp_path / "study", photos)) == 21
 
 
 def test_the_demo_searches_the_digits(tmp_path):

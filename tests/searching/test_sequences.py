@@ -1,6 +1,6 @@
 """One study through changes of strategy, budget and round."""
 
-import itertools
+import time
 from types import SimpleNamespace
 
 import internals
@@ -134,7 +134,9 @@ def test_a_small_budget_shortens_the_runs_and_still_searches(tmp_path, monkeypat
     monkeypatch.setattr(budget, "slowness", lambda costs: 1.0)
     monkeypatch.setattr("ktgraph.devices.kinds.Cpu.work_rate", lambda *_: 6e11)
     data, space = ktgraph.load_data("digits", labels=30), ktgraph.load_space("semi-supervised")
-    small, large = (budget.fit_to_budget(data, {"device": "cpu", "budget": s}, space, 0) for s in (15, 300))
+    small, large = (
+        budget.fit_to_budget(data, {"device": "cpu", "budget": s}, space, time.monotonic()) for s in (15, 300)
+    )
     assert (small.setup.settings.steps, large.setup.settings.steps) == (300, 800)
     assert small.finals.seeds < large.finals.seeds
 
@@ -150,10 +152,11 @@ def test_a_backbone_that_is_slower_than_its_hardware_suggests_gets_fewer_images(
 
     def planned(each_image):
         """The seconds that the features would really take."""
-        ticks = itertools.count(0, pace.TIMED_IMAGES * each_image)
-        monkeypatch.setattr(pace, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
+        monkeypatch.setattr(
+            pace, "timeit", SimpleNamespace(repeat=lambda *_, **__: [pace.TIMED_IMAGES * each_image])
+        )
         given = {"device": "cpu", "budget": 300, "backbone": str(backbone), "image_size": 32}
-        settings = budget.fit_to_budget(data, given, space, 0).setup.settings
+        settings = budget.fit_to_budget(data, given, space, time.monotonic()).setup.settings
         pool = settings.pool_size or data.counts["unlabelled"]
         return each_image * ((100 + pool) * settings.draws + data.counts["val"] + data.counts["test"])
 

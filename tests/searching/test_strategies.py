@@ -133,7 +133,9 @@ def test_with_no_finals_a_full_run_on_the_known_methods_seed_challenges_them(
     data, tmp_path, monkeypatch, finals
 ):
     monkeypatch.setattr(Finals, "_next_seeds", lambda self, finalists, wanted: wanted[:0])  # no time for any
-    study = search(data, tmp_path, trials=KNOWN + 20, steps=36, batch_size=2, pool_ratio=1, finals=finals)
+    study = search(
+        data, tmp_path, trials=KNOWN + 20, steps=36, batch_size=2, pool_ratio=1, finals=finals, prior="none"
+    )
     searched = [t for t in study.trials() if t["graph_key"] not in study.known_methods]
     scores = {t["graph_key"]: t["score"] for t in searched if (t["steps"], t["seed"]) == (36, 0)}
     assert (len({trial["seed"] for trial in searched}) == 1) == (finals == 0)

@@ -156,3 +156,16 @@ def test_a_result_never_rests_on_trials_that_were_trained_again(expected):
     assert answer("search", out="study", workers=1, **PLUGIN)["seeds"] == expected["result"]["seeds"]
     result = answer("search", out="study", strategy="asha", **PLUGIN)
     assert (result["seeds"] != expected["result"]["seeds"]) == bool(expected["outdated"]["study"])
+
+
+@pytest.mark.parametrize("archive", sorted(FIXTURES.glob("heads/*.zip")), ids=lambda archive: archive.stem)
+def test_heads_predict_the_same_teach_and_extend(archive, tmp_path, monkeypatch):
+    shutil.unpack_archive(archive, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for name, stored in json.loads(Path("expected.json").read_text())["predictions"].items():
+        np.testing.assert_allclose(
+            probabilities(answer("predict", name, "images")), probabilities(stored), atol=1e-4
+        )
+    options = {"data": "digits", "labels": 100, "val": 100, "pool_size": 100, "steps": 4, "model": "tiny"}
+    assert answer("train", "noisy-student", out="student", aux_models="run:study", **options)["score"]
+    assert answer("search", out="study", trials=20)["trials"] == 20

@@ -62,7 +62,7 @@ def test_an_unlabelled_edge_gives_a_gradient(trained, source, loss, view):
     def last_layer(weight):
         edge = {"from": source, "to": "target", "loss": loss, "view": view, "weight": weight}
         graph = EVERY_KIND | {"edges": [EVERY_KIND["edges"][0], edge]}
-        return trained(samples.splits(val=3, test=3), graph, steps=4)["network.classifier.weight"]
+        return trained(samples.splits(val=3, test=3), graph, steps=4)["members.0.network.classifier.weight"]
 
     assert np.abs(last_layer(10) - last_layer(1e-12)).max() > 1e-4
 
@@ -116,7 +116,7 @@ def test_in_cross_validation_each_label_validates_once_and_no_network_crosses_fo
 ):
     data = ktgraph.load_data({"train": samples.images(45), "unlabelled": samples.images(12, 1)[0]})
     options = UNCHANGED | {"model": spy, "aux_models": [spy], "batch_size": 12}
-    study = ktgraph.search(data, out=tmp_path, trials=8, finals=0, **options)
+    study = ktgraph.search(data, out=tmp_path, trials=8, finals=0, prior="none", **options)
     split = data.split(cross_validate=True)
     folds = split.folds
     assert study.result["validation"] == {"images": 45, "folds": len(folds)}

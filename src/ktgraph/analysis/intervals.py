@@ -1,8 +1,11 @@
 """How far a validation score can be trusted, given which images each seed's model got right."""
 
+import itertools
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +13,7 @@ from numpy.typing import NDArray
 from ktgraph.utils.metrics import image_weights
 
 Right = NDArray[np.bool_]  # seeds × images
+SHARPNESS = 3.0
 FALSE_CLAIMS = 0.05
 FINALISTS = 6  # the most that the fresh seeds choose among
 
@@ -19,15 +23,47 @@ class Validation:
     metric: str
     truth: NDArray[np.int64]
     groups: NDArray[np.int64]
+    tasks: NDArray[np.int64] | None = None  # in order; each counts equally
 
-    @property
+    @cached_property
+    def parts(self) -> list[slice]:
+        """Each task's images."""
+        ends = (
+            [len(self.truth)]
+            if self.tasks is None
+            else np.bincount(self.tasks, minlength=1).cumsum().tolist()
+        )
+        return [slice(start, end) for start, end in itertools.pairwise([0, *ends])]
+
+    @cached_property
     def weights(self) -> NDArray[np.float64]:
-        return image_weights(self.metric, self.truth)
+        return np.concatenate([image_weights(self.metric, self.truth[part]) for part in self.parts]) / len(
+            self.parts
+        )
+
+    def score(self, predictions: NDArray[np.int64]) -> float | None:
+        # Rounded, so that equal counts give equal scores whatever the order of the sum.
+        return round(float(self.weights @ (predictions == self.truth)), 12) if len(self.truth) else None
+
+    def by_task(self, values: NDArray[Any]) -> list[float]:
+        return [float(self.weights[part] @ values[part]) * len(self.parts) for part in self.parts]
+
+    def merits(self, margins: NDArray[np.float32]) -> NDArray[np.float64]:
+        """Smoother than being right: a near miss counts for almost a half, and a narrow hit for little more."""
+        scaled = [margins[part] / (np.abs(margins[part]).mean() + 1e-12) for part in self.parts]
+        return (1 + np.tanh(SHARPNESS * np.concatenate(scaled).astype(float))) / 2
 
     def squares(self, values: NDArray[np.float64]) -> float:
         """The images of a group stand or fall together."""
-        totals = np.bincount(np.unique(self.groups, return_inverse=True)[1], self.weights * values)
-        return float(totals @ totals)
+        return float(np.square(self.by_group(values)).sum())
+
+    def by_group(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """What each group adds to the weighted mean."""
+        return np.bincount(self._group_numbers, self.weights * values).astype(float)
+
+    @cached_property
+    def _group_numbers(self) -> NDArray[np.intp]:
+        return np.unique(self.groups, return_inverse=True)[1]
 
     @property
     def effective_size(self) -> float:

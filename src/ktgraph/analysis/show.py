@@ -17,6 +17,6 @@ def show(
     given = checked(RecipeOptions, {"model": model, "aux_models": aux_models})
     graph = trainable_graph(method, given.get("model"), given.get("aux_models", ()))
     # As in training, a node with no model takes the target's.
-    target_model = graph.node(graph.target).network
+    target_model = graph.target_model
     key = graph_key(graph.with_model(target_model) if target_model else graph)
     return {"graph_key": key, "graph": to_dict(graph), "description": describe(graph)}

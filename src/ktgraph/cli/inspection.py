@@ -59,8 +59,14 @@ def show(
 ) -> Output:
     """Print a graph as a graph file, or list the known methods."""
     if method is None:
-        yield [{"name": name, "summary": summary} for name, summary in ktgraph.known_methods().items()]
+        found = ktgraph.found_methods()
+        methods = ktgraph.known_methods() | found
+        yield [
+            {"name": name, "summary": summary, "found": name in found} for name, summary in methods.items()
+        ]
         print_table(("Method", "Idea"), ktgraph.known_methods().items(), left=(0, 1))
+        print_lines("")
+        print_table(("Found by ktgraph", "Idea"), found.items(), left=(0, 1))
         return
     shown = ktgraph.show(method, **options)
     graph = parse(shown["graph"])

@@ -16,6 +16,7 @@ from rich.table import Table
 
 from ktgraph.graph.describe import describe
 from ktgraph.graph.files import parse
+from ktgraph.models.registry import is_solved
 from ktgraph.utils.text import elapsed, inert, percent, printable
 
 MOST_CONFUSED_CLASSES = 10
@@ -63,15 +64,12 @@ def print_csv(rows: Iterable[dict[str, Any]]) -> None:
 def print_search(folder: Path, result: Any) -> None:
     best, validation = result["best"], result["validation"]
     print_lines("", f"{result['trials']:,} graphs in {elapsed(result['seconds'])}. {result['verdict']}", "")
-    print_lines(
-        f"The winner is {best['method'] or 'graph ' + best['graph_key']}.",
-        *describe(parse(best["graph"])),
-        "",
-    )
-    entries = {"Winner": best, "Best known method": result["baseline"]}
-    if result["gain"] and not result["gain"]["claimed"]:
-        found = next(e for e in result["finalists"] if e["graph_key"] == result["gain"]["graph_key"])
-        entries = {"Winner, the best known method": best, "Best searched graph": found}
+    is_blend = len(best.get("members", ())) > 1
+    print_lines(*["In the leading graph:"] * is_blend, *describe(parse(best["graph"])), "")
+    entries = {
+        "Delivered": best | ({"method": "blend"} if is_blend else {}),
+        "Best known method": result["baseline"],
+    }
     rows = [
         (
             title,
@@ -87,7 +85,25 @@ def print_search(folder: Path, result: Any) -> None:
     folds = f" in {validation['folds']} folds" if validation["folds"] > 1 else ""
     seeds = f"the mean of {best['seeds']} seeds" if best["seeds"] > 1 else "from one seed"
     metric = result["metric"].replace("-", " ")
-    print_lines("", f"Score is {metric} on {validation['images']:,} validation images{folds}, {seeds}.", "")
+    if tasks := result.get("tasks"):
+        print_lines(
+            "", f"Score is the mean {metric} over the tasks, {seeds}. The model is that of the first.", ""
+        )
+        shown = ("best", "baseline", "supervised")
+        lines = (
+            (t["name"], f"{t['labels']:,}" if t["labels"] else "all", *(percent(t[k]) for k in shown))
+            for t in tasks
+        )
+        print_table(("Data", "Labels", "Delivered", "Best known", "Supervised"), lines)
+        print_lines(
+            "",
+            f"Its graph is best/graph.yaml. Other searches can start from --prior {shlex.quote(str(folder))}.",
+            "",
+        )
+    else:
+        print_lines(
+            "", f"Score is {metric} on {validation['images']:,} validation images{folds}, {seeds}.", ""
+        )
     print_classes(result["data"]["classes"], best["recall"], best["confusion"])
     _print_delivery(result, folder / "best", folder)
 
@@ -101,7 +117,12 @@ def print_run(folder: Path, result: Mapping[str, Any]) -> None:
         )
         if result[key] is not None
     ]
-    trained = f"Trained {result['steps']:,} steps in {result['train_seconds']:.1f}s"
+    work = (
+        "Solved"
+        if result["steps"] == 1 and is_solved(result["model"]["name"])
+        else f"Trained {result['steps']:,} steps"
+    )
+    trained = f"{work} in {result['train_seconds']:.1f}s"
     print_lines("", f"{trained}: {', '.join(scores) or 'there are no validation images to score it on'}.", "")
     print_classes(result["data"]["classes"], result["recall"], result["confusion"])
     _print_delivery(result, folder, folder)
@@ -137,6 +158,7 @@ def span(interval: Sequence[float]) -> str:
 def _print_delivery(result: Mapping[str, Any], run: Path, argument: Path) -> None:
     model = result["model"]
     name = f"{model['name']} on pretrained {model['backbone']}" if model["backbone"] else model["name"]
+    name = f"{count} × {name}" if (count := model.get("networks", 1)) > 1 else name
     print_lines(
         *result["notes"],
         f"The model is in {run}: {name}, {model['parameters']:,} parameters, {model['bytes'] / 1e6:.1f} MB, "

@@ -10,7 +10,7 @@ from ktgraph.data.dataset import Dataset
 from ktgraph.graph.canonical import canonical
 from ktgraph.graph.graph import Graph
 from ktgraph.graph.methods import GraphLike, load_graph, trainable_graph
-from ktgraph.graph.nodes import TARGET
+from ktgraph.models.registry import is_solved
 from ktgraph.store.manifests import ComparisonManifest
 from ktgraph.training.defaults import Setup
 from ktgraph.training.lifecycle import Work
@@ -59,13 +59,12 @@ def _require_scored_images(data: Dataset, spec: TableSpec) -> None:
 def _graph(row: TableRow, source: GraphLike, setup: Setup) -> Graph | None:
     """None for a known method that does not suit the target, unless the user asked for it."""
     draft, model = load_graph(source), setup.settings.model
-    if (named := draft.node(draft.target).network) not in (None, model):
+    if (named := draft.target_model) not in (None, model):
         say(f"Every row has the same target, so {model} takes the place of {named} in {row.name}.")
-    form = canonical(trainable_graph(source, model, setup.settings.aux_models))
     try:
-        return setup.models.check(form)
+        return setup.models.check(canonical(trainable_graph(source, model, setup.settings.aux_models)))
     except InputError as error:
-        if not (row.is_default and form.embeds):
+        if not (row.is_default and (draft.embeds or is_solved(model))):
             raise InputError(f"{row.name}: {error}") from None
         say(f"{row.name} is left out: {error}")
         return None
@@ -74,7 +73,7 @@ def _graph(row: TableRow, source: GraphLike, setup: Setup) -> Graph | None:
 def _new_setup(rows: Sequence[tuple[TableRow, GraphLike]], given: CompareOptions, data: Dataset) -> Setup:
     """The defaults of `train`, for several graphs at once."""
     drafts = [canonical(trainable_graph(source, None, given.get("aux_models", ()))) for _, source in rows]
-    targets = sorted({model for form in drafts if (model := form.node(TARGET).network)})
+    targets = sorted({model for form in drafts if (model := form.target_model)})
     if len(targets) > 1 and "model" not in given:
         raise InputError(
             f"--methods: the graphs name different targets ({', '.join(targets)}), and a comparison "

@@ -16,6 +16,7 @@ from ktgraph.graph.graph import Graph
 from ktgraph.graph.nodes import Checkpoint
 from ktgraph.store.folders import WEIGHTS
 from ktgraph.store.manifests import ComparisonManifest
+from ktgraph.store.results import RunFolder
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.files import digest, file_digest
 from ktgraph.utils.text import elapsed
@@ -31,7 +32,7 @@ def count_name(labels: int | None) -> str:
 def content_key(form: Graph) -> str:
     """Names what a graph trains, with the user's code and teachers by content, so an edit gives a new name."""
     runs = (node.checkpoint for node in form.nodes if isinstance(node, Checkpoint))
-    teachers = [file_digest(Path(run, WEIGHTS)) for run in runs]
+    teachers = [file_digest(RunFolder(run).folder / WEIGHTS) for run in runs]
     return digest(key_of_canonical(form), plugins.source_hashes(form.parts), teachers)
 
 
@@ -149,11 +150,11 @@ def _notes(result: Mapping[str, Any], settings: Settings) -> Iterator[str]:
         yield f"Validation accuracy in percent, as the data has no test split, {spread}."
     backbone = f"on the pretrained backbone {settings.backbone}" if result["backbone"] else "with no backbone"
     averaged = " A moving average of its weights is scored." * settings.ema
-    yield (
-        f"Every row trains {result['model']} {backbone} for {result['steps']:,} steps, with batch "
-        f"{settings.batch_size}, pool ratio {settings.pool_ratio}, lr {settings.lr:g} and weight decay "
-        f"{settings.weight_decay:g}.{averaged}"
+    recipe = (
+        f"for {result['steps']:,} steps, with batch {settings.batch_size}, pool ratio {settings.pool_ratio}, "
+        f"lr {settings.lr:g} and weight decay {settings.weight_decay:g}.{averaged}"
     )
+    yield f"Every row trains {result['model']} {backbone} {'in closed form.' if settings.is_solved else recipe}"
     columns = {row["labels"]: row for row in rows}.values()
     yield f"Validation has {_counts(row['val'] for row in columns)} images."
     for row in columns:
@@ -191,4 +192,4 @@ def _search_note(search: Mapping[str, Any]) -> str:
         return f"{cost} It gave no graph of its own, so the row is the known method {search['baseline']}."
     if gain["claimed"]:
         return f"{cost} Its graph beat {search['baseline']} there by more than the noise."
-    return f"{cost} The row is its best graph, though its verdict was to deliver {search['baseline']}."
+    return f"{cost} The row is its best graph, whose lead over {search['baseline']} there could be luck."

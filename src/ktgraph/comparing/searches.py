@@ -90,7 +90,9 @@ class Searches:
             "image_size": self._given.get("image_size"),  # as an option, it makes images square
         }
         if settings.backbone != NO_BACKBONE and settings.precision != settings.backbone_precision:
-            del options["precision"]  # as an option, it would also set the backbone's
+            options["precision"] = self._given.get(
+                "precision"
+            )  # as an option, it would also set the backbone's
         return options
 
 

@@ -7,9 +7,11 @@ from typing import Any
 
 from ktgraph.comparing.plan import ComparisonPlan
 from ktgraph.comparing.scores import Scores
+from ktgraph.engine.assembly import accuracy_on_test
 from ktgraph.engine.clock import Clock
 from ktgraph.engine.jobs import Job, Outcome
 from ktgraph.engine.plan import plan_of
+from ktgraph.engine.targets import targets_of
 from ktgraph.engine.trainer import Trainer
 from ktgraph.execution.executor import Executor, Finished
 from ktgraph.execution.pace import Pace
@@ -76,16 +78,16 @@ def _follower(job: Job, ended: set[Path], advance: Callable[[int], None]) -> Cal
 def _trainings(trainer: Trainer, finished: Finished) -> Sequence[dict[str, Any]]:
     if finished.error:
         return [{"state": "failed", "error": finished.error}] * len(finished.job.graphs)
-    return [_scored(trainer, outcome) for outcome in finished.outcomes]
+    return [_scored(trainer, *pair) for pair in zip(finished.job.graphs, finished.outcomes, strict=True)]
 
 
-def _scored(trainer: Trainer, outcome: Outcome) -> dict[str, Any]:
+def _scored(trainer: Trainer, graph: Graph, outcome: Outcome) -> dict[str, Any]:
     if outcome.diverged:
         return {"state": "diverged", "seconds": outcome.seconds}
     return {
         "state": "complete",
         "seconds": outcome.seconds,
-        "score": trainer.validation_score(outcome.predictions),
-        "val_accuracy": accuracy(trainer.splits.labels[trainer.splits.val], outcome.predictions),
-        "test_accuracy": trainer.test_accuracy(outcome.weights),
+        "score": trainer.validation.score(outcome.answers.predictions),
+        "val_accuracy": accuracy(trainer.splits.labels[trainer.splits.val], outcome.answers.predictions),
+        "test_accuracy": accuracy_on_test(trainer, targets_of(graph, outcome.weights)),
     }

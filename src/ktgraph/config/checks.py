@@ -3,19 +3,20 @@
 import codecs
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ktgraph.config import plugins
 from ktgraph.config.images import AUGMENTATIONS
-from ktgraph.graph.nodes import EMA, RUN_PREFIX, located
+from ktgraph.graph.nodes import NOT_MODELS, RUN_PREFIX, located
 from ktgraph.models.registry import TIMM_PREFIX, find_model
 from ktgraph.space.space import Keep, parse_keep
 from ktgraph.utils.errors import InputError, at, in_range, one_of
 
 TIMM_SPELLINGS = re.compile(r"^(?:(?:hf[-_]hub:|hf:|timm:|(?:https://)?huggingface\.co/)?timm/|timm:)")
+NO_BACKBONE = "none"
 UNITS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 ModelLike = str | Callable[..., Any]
 Check = Callable[[str, Any], Any]  # from an option's flag and its value
@@ -73,6 +74,11 @@ def absolute(place: str, path: str | Path) -> str:
     return str(Path(path).resolve())
 
 
+def path_or_none(place: str, path: Any) -> str:
+    """A study stands for its folder."""
+    return "none" if path == "none" else absolute(place, getattr(path, "folder", path))
+
+
 def encoding_name(place: str, name: str) -> str:
     try:
         codecs.lookup(name)
@@ -103,8 +109,44 @@ def augmentations(place: str, names: Any) -> tuple[str, ...]:
     return tuple(sorted(one_of(place, name, AUGMENTATIONS) for name in listed(names)))
 
 
-def backbone_name(place: str, name: str | Path) -> str:
-    return absolute(place, name) if Path(name).is_dir() else TIMM_SPELLINGS.sub("", str(name))
+def backbone_list(names: Any) -> list[str]:
+    """A folder may have a comma in its name."""
+    return (
+        [str(names)]
+        if isinstance(names, str | Path) and Path(names).is_dir()
+        else list(map(str, listed(names)))
+    )
+
+
+def backbone_names(place: str, names: Any) -> str:
+    each = [
+        absolute(place, n) if Path(n).is_dir() else TIMM_SPELLINGS.sub("", n) for n in backbone_list(names)
+    ]
+    if not each or (len(each) > 1 and any(name == NO_BACKBONE or "," in name for name in each)):
+        raise InputError(
+            f"{place}: {names!r} must be {NO_BACKBONE}, or a list of names and folders without commas."
+        )
+    return ",".join(dict.fromkeys(each))
+
+
+def amount(units: Mapping[str, float], example: str) -> Check:
+    """For a number with one of these units. In Python, a bare number has the unit whose worth is 1."""
+
+    def check(place: str, value: str | float) -> float:
+        if not isinstance(value, str):
+            return float(in_range(place, value, 1e-9))
+        found = re.fullmatch(r"\s*(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*", value.lower())
+        if not (found and found[2] in units and float(found[1])):
+            raise InputError(
+                f"{place}: {value!r} must be a positive amount with its unit, such as {example}."
+            )
+        return float(found[1]) * units[found[2]]
+
+    return check
+
+
+latency = amount({"ms": 0.001, "s": 1}, "20ms")
+size = amount({"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}, "30MB")
 
 
 def model_name(place: str, model: ModelLike) -> str:
@@ -124,7 +166,7 @@ def model_name(place: str, model: ModelLike) -> str:
 
 def model_names(place: str, models: Any) -> tuple[str, ...]:
     def name(model: ModelLike) -> str:
-        is_special = isinstance(model, str) and (model == EMA or model.startswith(RUN_PREFIX))
+        is_special = isinstance(model, str) and (model in NOT_MODELS or model.startswith(RUN_PREFIX))
         return located(str(model)) if is_special else model_name(place, model)
 
     if not (names := tuple(dict.fromkeys(map(name, listed(models))))):

@@ -11,15 +11,16 @@ from typing import Annotated as A
 from typing import Any, TypedDict, TypeVar, cast
 
 from ktgraph.config import checks, plugins
-from ktgraph.config.checks import Option, choice, flag, number, switch
+from ktgraph.config.checks import NO_BACKBONE, Option, choice, flag, number, switch
 from ktgraph.config.images import Preparation, Size
 from ktgraph.graph.graph import MAX_NODES, PAIR
-from ktgraph.models.registry import Model, find_model
+from ktgraph.graph.nodes import ALL
+from ktgraph.models.layout import OUTPUT
+from ktgraph.models.registry import Model, find_model, is_solved
 from ktgraph.space.named import SpaceLike
 from ktgraph.utils.errors import InputError, one_of
 
 METRICS, COPIES = ("balanced-accuracy", "accuracy"), ("pixels", "bytes")
-NO_BACKBONE = "none"
 FEWEST_CACHED_VIEWS = 3  # a strong one, and two weak ones, or a loss between weak views would always be zero
 MAY_CHANGE = ("device", "checkpoint_every", "keep_splits")  # on a resume
 Given = TypeVar("Given", bound=Mapping[str, Any])
@@ -51,6 +52,7 @@ class SplitOptions(GroupingOptions, total=False):
 
 class DataOptions(SplitOptions, total=False):
     labels: A[int, number("Keep this many labels, stratified, and hide the rest.", 1)]
+    even_labels: A[bool, switch("Give each class the same share of --labels, whatever its size.")]
 
 
 class RecipeOptions(TypedDict, total=False):
@@ -60,7 +62,7 @@ class RecipeOptions(TypedDict, total=False):
     backbone: A[
         Any,
         Option(
-            "A frozen timm model, or its folder. Default: one for photos.", "NAME|none", checks.backbone_name
+            "Frozen timm models, or their folders. Default: up to three.", "A,B|none", checks.backbone_names
         ),
     ]
     image_size: A[int, number("The side, in pixels, that the model or its backbone sees.", 4, 1024)]
@@ -68,7 +70,7 @@ class RecipeOptions(TypedDict, total=False):
     augment: A[Sequence[str], Option("Augmentations to keep on in any case.", "A,B", checks.augmentations)]
     no_augment: A[Sequence[str], Option("Augmentations to turn off.", "A,B", checks.augmentations)]
     pool_size: A[int, number("The most unlabelled images to use. Default: what fits the time.", 0)]
-    draws: A[int, number("Views of each image whose backbone features are cached.", FEWEST_CACHED_VIEWS, 64)]
+    draws: A[int, number("Views of each image whose backbone features are cached.", 1, 64)]
     steps: A[int, number("The length of a full run.", 1, 10_000_000)]
     batch_size: A[int, number("Labelled images a step.", 2, 16_384)]
     pool_ratio: A[int, number("Pool images to each labelled one.", 1, 64)]
@@ -78,13 +80,17 @@ class RecipeOptions(TypedDict, total=False):
     ema: A[bool, switch("Score and deliver a moving average of the target's weights.")]
     seed: A[int, number("The seed of weights, batches, augmentation and the search's choices.", 0, 2**53)]
     device: A[str, Option("cpu, cuda or cuda:N. Default: a GPU if there is one.", "NAME")]
-    precision: A[str, choice("Default: bf16 where it is faster.", "auto", "fp32", "bf16")]
+    precision: A[str, choice("Default: the fastest. int8 is for backbones.", "auto", "fp32", "bf16", "int8")]
     checkpoint_every: A[Any, Option("How often to save. Default: 60s.", "TIME", checks.seconds)]
     plugin: A[Any, Option("Your own models, gates, losses and methods.", "FILE.py", checks.texts, True)]
 
 
 class TrainOptions(DataOptions, RecipeOptions, total=False):
     keep_splits: A[Any, Option("A run or study whose images keep their splits.", "FOLDER", checks.absolute)]
+    max_latency: A[
+        Any, Option("The longest that the model may take over one image here.", "20ms", checks.latency)
+    ]
+    max_size: A[Any, Option("The largest that the model's weights may be.", "30MB", checks.size)]
 
 
 class StrategyOptions(TypedDict, total=False):
@@ -105,6 +111,13 @@ class PlacementOptions(TypedDict, total=False):
 
 class SearchOptions(StrategyOptions, PlacementOptions, TrainOptions, total=False):
     start_from: A[Any, Option("An earlier study, whose leaders are tried first.", "STUDY", checks.absolute)]
+    tasks: A[Any, Option("Score each graph on all the data sets and label counts in this file.", "FILE")]
+    prior: A[
+        Any,
+        Option(
+            "A study of many tasks, in place of ktgraph's own findings.", "STUDY|none", checks.path_or_none
+        ),
+    ]
 
 
 class CompareOptions(StrategyOptions, PlacementOptions, SplitOptions, RecipeOptions, total=False):
@@ -118,7 +131,7 @@ class Settings:
     """Everything that decides a training's arithmetic, apart from the graph and the data."""
 
     model: str
-    backbone: str
+    backbone: str  # several are joined with commas
     image_size: int  # the side that the backbone sees or, without one, the longer decoded side
     decoded_size: Size
     preparation: Preparation
@@ -142,6 +155,20 @@ class Settings:
     checkpoint_every: float = 60.0
     cross_validate: bool = False
     methods: tuple[str, ...] = ()  # those that a search trains; with none named, all that use labels
+
+    layers: tuple[str, ...] = (OUTPUT,)  # of each backbone, whose features are computed
+    target_backbones: str = ALL  # those that the limits leave to the delivered model; the others only teach
+    max_latency: float | None = None  # seconds
+    max_size: float | None = None  # bytes
+
+    @property
+    def is_solved(self) -> bool:
+        """No node takes steps."""
+        return is_solved(self.model) and self.steps == 1
+
+    @property
+    def backbones(self) -> list[str]:
+        return [] if self.backbone == NO_BACKBONE else checks.backbone_list(self.backbone)
 
     def lr_of(self, model: Model) -> float:
         """A head, a fine-tuned network and one trained from scratch keep the ratio of their defaults."""

@@ -11,7 +11,7 @@ from ktgraph.config.fingerprints import reach_hash, source_hash
 from ktgraph.graph.gates import GATES
 from ktgraph.graph.losses import EMBEDDING_LOSSES, LOSSES
 from ktgraph.graph.methods import METHODS
-from ktgraph.graph.nodes import EMA
+from ktgraph.graph.nodes import NOT_MODELS
 from ktgraph.models.registry import MODELS, SCRATCH_LR, Model
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.files import digest
@@ -123,7 +123,7 @@ def load_plugins(paths: Iterable[str | Path]) -> None:
 
 
 def _register(kind: str, name: str, entry: Any, function: Callable[..., Any]) -> None:
-    if (name in REGISTRIES[kind] and not is_plugin(kind, name)) or name == EMA:
+    if (name in REGISTRIES[kind] and not is_plugin(kind, name)) or name in NOT_MODELS:
         raise InputError(f"{name!r} is a built-in {kind}. Give yours another name.")
     REGISTRIES[kind][name] = entry
     _hashes[kind, name] = _source_hash(function)

@@ -27,7 +27,7 @@ DEFAULT_SIDE = 64
 NO_UNLABELLED = "none"  # for --unlabelled: every folder is a class, however large
 NO_COLOUR = "The images have no colour, so they are read as grey and flip is off. --literal reads colour."
 DEFAULTS = dict.fromkeys(DataOptions.__annotations__) | {"split_seed": 0, "copies": COPIES[0]}
-SPLITTING_OPTIONS = ("labels", "val", "split_seed", "copies")
+SPLITTING_OPTIONS = ("labels", "even_labels", "val", "split_seed", "copies")
 
 
 def load_data(source: Any, **options: Unpack[DataOptions]) -> "Dataset":

@@ -30,6 +30,7 @@ class SplitRequest:
     cross_validate: bool = False
     validate: bool = True
     by_pixels: bool = True  # or else only the same bytes are copies
+    even_labels: bool | None = None
     previous: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -67,7 +68,8 @@ class Roles:
             self._separate(same, alike)
             self._require_every_class()
         if request.labels is not None:
-            self.labelled = self._subset(self.labelled, request.labels, self.class_sizes, "labelled")
+            sizes = np.ones_like(self.class_sizes) if request.even_labels else self.class_sizes
+            self.labelled = self._subset(self.labelled, request.labels, sizes, "labelled")
         if not self.val.any() and request.validate:
             self._validate_on_labels()
         self.train &= ~self.val
@@ -115,6 +117,8 @@ class Roles:
         classes, request = self.listing.classes, self.request
         self._require_every_class()
         total = int(self.labelled.sum())
+        if request.even_labels and request.labels is None:
+            raise InputError("--even-labels shares out --labels, so it needs that too.")
         if request.labels is not None and not len(classes) <= request.labels <= total:
             raise InputError(
                 f"--labels: {request.labels:,} must be from {len(classes):,}, one for each class, "

@@ -1,14 +1,15 @@
 """Decoded images, and which of them train, validate and test."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ktgraph.data.stratify import stratified_subset
 from ktgraph.utils.files import digest
-from ktgraph.utils.hashing import Indices
+from ktgraph.utils.hashing import Indices, lottery, seed_of
 
 UNLABELLED = -1
 LABELLED_PARTS = ("labelled", "val", "test")
@@ -48,11 +49,25 @@ class Splits:
     skipped: tuple[Skipped, ...] = ()
     names: tuple[str, ...] = ()  # the same wherever the data is kept
     notes: tuple[str, ...] = ()  # what the user should know about the data and this split
+    hidden: Indices | None = None  # the pool's true labels, where --labels hid them. Only `redrawn` reads it.
 
     @cached_property
     def validated(self) -> Indices:
         """The images that a score is measured on, in the order of the folds."""
         return np.concatenate([fold.val for fold in self.folds])
+
+    def redrawn(self, seed: int, count: int | None = None) -> Self:
+        """With other images of the pool labelled, in the same proportions of the classes."""
+        assert self.hidden is not None
+        (fold,), known = self.folds, np.flatnonzero(self.hidden != UNLABELLED)
+        sizes = np.bincount(self.labels[self.labelled], minlength=len(self.classes))
+        draw = lottery(self.digests[known], seed_of("labels", seed))
+        labelled = known[stratified_subset(self.hidden[known], draw, count or len(self.labelled), sizes)]
+        labels = self.labels.copy()
+        labels[self.labelled] = UNLABELLED
+        labels[labelled] = self.hidden[labelled]
+        unlabelled, folds = np.setdiff1d(fold.pool, labelled), (replace(fold, labelled=labelled),)
+        return replace(self, labels=labels, labelled=labelled, unlabelled=unlabelled, folds=folds)
 
     def fingerprint(self, rows: Indices) -> str:
         """Names these images and their labels by content."""

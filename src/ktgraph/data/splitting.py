@@ -110,6 +110,7 @@ def _assemble(
         )
     if skipped:
         notes.append(f"Images skipped: {len(skipped):,}, like {skipped[0].path} ({skipped[0].reason}).")
+    hides = roles.request.labels is not None and not roles.val_took_labels and val.any()
     return Splits(
         classes=roles.listing.classes,
         images=images,
@@ -126,4 +127,5 @@ def _assemble(
         skipped=skipped,
         names=names,
         notes=tuple(notes),
+        hidden=np.where(train, roles.labels[held], UNLABELLED) if hides else None,
     )

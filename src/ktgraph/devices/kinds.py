@@ -14,6 +14,7 @@ from torch import Tensor
 from ktgraph.devices.limits import host_memory, usable_cores
 from ktgraph.utils.errors import InputError
 
+INT8_GAIN = 1.5
 BF16_WORK = 1e4  # for smaller models, converting costs a CPU more than it saves
 # Beyond the second, Python's share of small models is spread thin, and more would only hold memory.
 CPU_COHORT_BYTES, CPU_COHORT_BYTES_OF_SMALL_MODELS = 1.5e9, 0.2e9
@@ -49,6 +50,11 @@ class Device(ABC):
 
     @abstractmethod
     def generator(self) -> torch.Generator: ...
+
+    @property
+    def has_int8(self) -> bool:
+        """For a backbone's linear layers."""
+        return False
 
     def cohort_bytes(self, sharers: int, *, all_stack: bool) -> float:
         return self.memory() / sharers / 3
@@ -97,11 +103,21 @@ class Cpu(Device):
             precision == "bf16" and self.bf16_pays(),
             torch.backends.cpu.get_cpu_capability() == "AVX512",
         )
-        return torch.get_num_threads() ** 0.9 * (3.4e11 if fast else 1.6e11 if wide else 0.9e11)
+        rate = (3.4e11 if fast else 1.6e11 if wide else 0.9e11) * (INT8_GAIN if precision == "int8" else 1)
+        return torch.get_num_threads() ** 0.9 * rate
+
+    @property
+    def has_int8(self) -> bool:
+        return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith(
+            "AVX"
+        )
 
     def bf16_pays(self, work: float = math.inf, has_depthwise: bool = False) -> bool:
         """The backward pass of a depthwise convolution is several times slower in bf16."""
         has_it = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+        has_it = (
+            has_it and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        )  # unless ONEDNN_MAX_CPU_ISA forbids it
         return has_it and work >= BF16_WORK and not has_depthwise
 
     def generator(self) -> torch.Generator:

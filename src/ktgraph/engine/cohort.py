@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,10 +12,13 @@ from ktgraph.config.options import Settings
 from ktgraph.engine.capture import CudaRecorder, Replayed
 from ktgraph.engine.objective import RunContext, has_own_code
 from ktgraph.engine.optimisers import running_momentum, schedule
-from ktgraph.engine.plan import Plan, average_key, merge, target_key, with_average
-from ktgraph.engine.scoring import classify
+from ktgraph.engine.plan import Plan, average_key, learning_edges, merge, with_average
+from ktgraph.engine.scoring import Answers, logits_of
+from ktgraph.engine.solving.refits import Refits
+from ktgraph.engine.solving.solver import Solver
 from ktgraph.engine.stack import PROJECTOR, NodeStack
 from ktgraph.engine.step import Batch, Step
+from ktgraph.engine.targets import PROBED, joined_weights
 from ktgraph.graph.gates import IGNORE_SOURCE
 from ktgraph.graph.graph import VIEWS, Edge, Graph
 from ktgraph.inputs.batches import Batches, Need
@@ -24,12 +27,13 @@ from ktgraph.models.weights import State
 from ktgraph.utils.files import digest
 from ktgraph.utils.hashing import Indices
 
-PROBED = "probed:"  # among a target's weights, it says that a probe stands in for the classifier
+MOST_LOGITS = 1 << 26  # that are held at once
 
 
 def is_averaged(plan: Plan, settings: Settings) -> bool:
     """A pretrained node, which has an init of its own, is the same with and without `--ema`."""
-    return settings.ema and not plan.nodes[target_key(plan)].init
+    target = plan.nodes.get(plan.target)
+    return bool(settings.ema and target and target.node.takes_steps and not target.init)
 
 
 def as_trained(plan: Plan, settings: Settings) -> Plan:
@@ -42,6 +46,7 @@ class Cohort:
         plans: Sequence[Plan],
         stacks: Sequence[NodeStack],
         data: FoldData,
+        solver: Solver | None,
         settings: Settings,
         seed: int,
         steps: int,
@@ -52,13 +57,13 @@ class Cohort:
         self._places = {
             node.key: (stack, place) for stack in stacks for place, node in enumerate(stack.nodes)
         }
-        edges = merge(plans).edges
+        edges = (merged := merge(plans)).edges
         examples = {view: settings.batch_of(view) for view in VIEWS}
         images = {view: len(data.drawn_by(view)) for view in VIEWS}
         run = RunContext(
             len(data.splits.classes), examples, images, running_momentum(steps), data.device.torch
         )
-        self._step = Step(stacks, edges, settings, run, seed)
+        self._step = Step(stacks, merged, settings, run, seed)
         needs: set[Need] = {
             (name, each.input) for each in stacks for name in (*each.receives, *each.source_only)
         }
@@ -67,6 +72,9 @@ class Cohort:
         self._schedule = schedule(steps).to(data.device.torch)
         self.history = History(self._step.objective.edges, self._step.totals, plans, steps, points)
 
+        self._refits = solver and Refits(
+            merged, solver, self._places, steps, lambda stack, rows: logits_of(stack, data, rows, settings)
+        )
         self._run: Callable[[Batch], None] = self._step
         own_code = any(map(has_own_code, edges))
         if data.device.can_capture and all(stack.model.can_be_captured for stack in stacks) and not own_code:
@@ -75,30 +83,38 @@ class Cohort:
     def advance(self, stop: int) -> None:
         """Take one step of a stretch that ends at `stop`."""
         self._step.number = self.step
-        self._run(Batch(*self.batches.at(self.step, stop), self._schedule[self.step]))
+        if self._step.objective.edges:  # there are none if solved and frozen nodes are all
+            self._run(Batch(*self.batches.at(self.step, stop), self._schedule[self.step]))
         self.step += 1
+        if self._refits:
+            self._refits.after(self.step)
 
-    def predict(self, rows: Indices) -> Indices:
-        """Each target's class for each image, as graphs × images; −1 where its output is not finite."""
-        places = [(*self._scored(plan), plan.is_probed) for plan in self.plans]
-        classes = {
-            (stack, probed): classify(
-                stack, self.data, rows, self._settings, self._settings.precision, probed
-            )
-            for stack, probed in dict.fromkeys((stack, probed) for stack, _, probed in places)
-        }
-        return np.stack([classes[stack, probed][place] for stack, place, probed in places])
+    def answers(self, rows: Indices, *, keeps: bool = False) -> list[Answers]:
+        """Each target's. With `keeps`, they have its logits."""
+        size = max(1, MOST_LOGITS // len(self._places) // len(self.data.splits.classes))
+        parts: list[list[Answers]] = [[] for _ in self.plans]
+        for chunk in (rows[start : start + size] for start in range(0, len(rows), size)):
+            run = cache(partial(logits_of, data=self.data, rows=chunk, settings=self._settings))
+            for plan, own in zip(self.plans, parts, strict=True):
+                each = [
+                    share * run(stack, probed=plan.is_probed)[place]
+                    for stack, place, share in self._scored(plan)
+                ]
+                own.append(Answers.of(torch.stack(each).sum(0), self.data.splits.labels[chunk], keeps=keeps))
+        return list(map(Answers.joined, parts))
 
     def target_weights(self, plan: Plan) -> State:
         """The weights that are scored and delivered. The projector is no part of them."""
-        stack, place = self._scored(plan)
-        state = stack.state(place, with_slots=False)
-        weights = {name: value for name, value in state.items() if not name.startswith(PROJECTOR)}
+        states = [stack.state(place, with_slots=False) for stack, place, _ in self._scored(plan)]
+        weights = joined_weights(
+            [{k: v for k, v in state.items() if not k.startswith(PROJECTOR)} for state in states]
+        )
         return weights | ({PROBED: torch.ones(1)} if plan.is_probed else {})
 
-    def _scored(self, plan: Plan) -> tuple[NodeStack, int]:
+    def _scored(self, plan: Plan) -> list[tuple[NodeStack, int, float]]:
+        """The stack, the place and the share of each member of the target."""
         average = is_averaged(plan, self._settings) and average_key(with_average(plan))
-        return self._places[average or target_key(plan)]
+        return [(*self._places[key], share) for key, share in plan.members(average or plan.target).items()]
 
     def state(self, plan: Plan) -> State:
         """Live views of all that one graph needs to go on, in this cohort or in another."""
@@ -112,6 +128,10 @@ class Cohort:
         return state
 
 
+def about_edge(edge: Edge) -> dict[str, Any]:
+    return {key: getattr(edge, key) for key in ("source", "receiver", "loss", "view", "gate")}
+
+
 class History:
     """Each edge's loss and pass rate, and each target's learning curve, at a few points of a run."""
 
@@ -122,7 +142,7 @@ class History:
         self._rows = {edge: row for row, edge in enumerate(edges)}
         self._totals = totals  # since the last point, on the device
         self._means = torch.zeros(len(edges), len(self.steps), 2)
-        self._curves = {target_key(plan): torch.full((len(self.steps),), math.nan) for plan in plans}
+        self._curves = {plan.target: torch.full((len(self.steps),), math.nan) for plan in plans}
 
     def log(self, step: int) -> None:
         point = self.steps.index(step)
@@ -130,13 +150,13 @@ class History:
         self._totals.zero_()
 
     def log_accuracy(self, step: int, plan: Plan, accuracy: float) -> None:
-        self._curves[target_key(plan)][self.steps.index(step)] = accuracy
+        self._curves[plan.target][self.steps.index(step)] = accuracy
 
     def diverged(self, plan: Plan) -> bool:
         return not self._means[[self._rows[edge] for edge in plan.edges]].isfinite().all()
 
     def state(self, plan: Plan) -> dict[str, Tensor]:
-        state = {f"{target_key(plan)}/curve:": self._curves[target_key(plan)]}
+        state = {f"{plan.target}/curve:": self._curves[plan.target]}
         for edge in plan.edges:
             row, name = self._rows[edge], digest(edge.identity)
             state |= {f"{name}/totals": self._totals[row], f"{name}/means": self._means[row]}
@@ -152,14 +172,14 @@ class History:
 
         edges = [
             {
-                **{key: getattr(named, key) for key in ("source", "receiver", "loss", "view", "gate")},
+                **about_edge(named),
                 "mean_loss": listed(self._means[self._rows[edge], :, 0]),
                 "pass_rate": listed(self._means[self._rows[edge], :, 1]),
             }
-            for named, edge in zip(form.edges, plan.edges, strict=True)
+            for named, edge in zip(learning_edges(form)[0], plan.edges, strict=True)
         ]
         return {
             "step": self.steps[:count],
-            "val_accuracy": listed(self._curves[target_key(plan)]),
+            "val_accuracy": listed(self._curves[plan.target]),
             "edges": edges,
         }

@@ -7,6 +7,8 @@ from ktgraph.config.options import Settings
 from ktgraph.devices.kinds import device_named
 from ktgraph.engine.factory import ModelFactory
 from ktgraph.engine.plan import Plan, PlannedNode
+from ktgraph.engine.solving.refits import REFITS
+from ktgraph.engine.solving.solver import ROUNDS, stages
 from ktgraph.graph.graph import PAIR
 from ktgraph.models.projector import projector_work
 
@@ -16,7 +18,8 @@ SECONDS_PER_AUGMENTED_VALUE, SECONDS_PER_LOGIT = (
     5e-9,
 )  # on a CPU; the second for a loss and its gradient
 BYTES_PER_ACTIVATION = 12  # kept for the backward pass
-BACKBONE_EFFICIENCY = 0.85
+BACKBONE_EFFICIENCY, SOLVING_EFFICIENCY = 0.85, 0.4
+SECONDS_PER_SOLVE, WORK_PER_SIMILARITY = 1e-3, 100  # the second is for gathering it
 
 
 class Costs:
@@ -25,7 +28,7 @@ class Costs:
 
     def feature_seconds(self, passes: int) -> float:
         rate = self.device.work_rate(self.settings.backbone_precision) * BACKBONE_EFFICIENCY
-        return passes * backbone.work / rate if (backbone := self.models.backbone_profile) else 0.0
+        return passes * sum(each.work for each in self.models.backbone_profiles) / rate
 
     def pass_seconds(self, name: str, images: int, precision: str | None = None) -> float:
         """Of a forward pass."""
@@ -37,7 +40,7 @@ class Costs:
 
     def work_seconds(self, plan: Plan) -> float:
         """The arithmetic of one step, which is all that a graph adds to a large cohort of small models."""
-        total = 0.0
+        total = SECONDS_PER_CALL * (not plan.edges)
         for key, node in plan.nodes.items():
             images = 3 * self._images(node.receives) + self._images(plan.source_only[key])
             total += self.pass_seconds(node.model, images)
@@ -62,6 +65,28 @@ class Costs:
         each_value = SECONDS_PER_AUGMENTED_VALUE / self.device.elementwise_speed
         overhead = SECONDS_PER_CALL * calls + each_value * (math.prod(self.models.pixels.shape) * images)
         return self.work_seconds(plan) + overhead
+
+    def solve_seconds(self, plan: Plan, labelled: int, pool: int) -> float:
+        """Of its solved nodes on one fold, once the similarities of the images are known."""
+        total, rate = 0.0, self.device.work_rate("fp32") * SOLVING_EFFICIENCY
+        for stage in stages(plan) if plan.solved_edges else ():
+            edges = [
+                edge for edge in plan.solved_edges if edge.receiver in stage.keys and edge.view != "labelled"
+            ]
+            rows = min(
+                pool, labelled + max((pool * e.share ** (e.gate == "surer") for e in edges), default=0)
+            )
+            work = rows**3 / 6 + rows * pool * (len(self.models.classes) + WORK_PER_SIMILARITY)
+            rounds = REFITS + 1 if stage.follows_steps else ROUNDS - 1 if stage.is_cycle else 1
+            total += rounds * len(stage.keys) * (work / rate + SECONDS_PER_SOLVE)
+        return total
+
+    def whitening_seconds(self, pool: int) -> float:
+        """For the first solved node of a fold, with the similarities."""
+        work = sum(
+            each.width * (40 * each.width**2 + 2 * pool * each.width + pool**2) for each in self.models.layers
+        )
+        return work / (self.device.work_rate("fp32") * SOLVING_EFFICIENCY)
 
     def bytes_of(self, node: PlannedNode) -> int:
         size = self.models.profile(node.model)

@@ -1,22 +1,24 @@
 """A job trains some graphs from their checkpoints to a given step, and scores them on validation."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from ktgraph.engine.clock import Clock
-from ktgraph.engine.cohort import Cohort
-from ktgraph.engine.plan import Plan, plan_of
-from ktgraph.engine.scoring import NOT_FINITE
+from ktgraph.engine.cohort import Cohort, about_edge
+from ktgraph.engine.plan import Plan, learning_edges, plan_of
+from ktgraph.engine.scoring import NOT_FINITE, Answers
+from ktgraph.engine.solving.solver import Solver, blended
+from ktgraph.engine.targets import joined_weights
 from ktgraph.engine.teachers import teacher_jobs, train_teacher
 from ktgraph.engine.trainer import Trainer
-from ktgraph.graph.graph import Graph
+from ktgraph.graph.graph import Edge, Graph
 from ktgraph.models.weights import State, copied, load_notes, restore, save_tensors, saved_step
-from ktgraph.utils.hashing import Indices
 
 CURVE_POINTS = 10
 CURVE_SHARE = 0.03  # of a run's time
@@ -32,6 +34,7 @@ class Job:
     stop: int
     folds: Sequence[int] = (0,)
     points: int = CURVE_POINTS
+    keeps_logits: bool = False
 
     def part(self, places: Sequence[int]) -> "Job":
         graphs, checkpoints = [self.graphs[i] for i in places], [self.checkpoints[i] for i in places]
@@ -44,7 +47,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
-    predictions: Indices  # on the folds' validation images
+    answers: Answers  # on the folds' validation images
     history: dict[str, Any]  # of the first fold
     seconds: float  # this graph's share of the steps' time, earlier stretches included
     resumed_from: int
@@ -58,13 +61,48 @@ Watch = Callable[[Cohort], None]
 def run_job(trainer: Trainer, job: Job, clock: Clock, watch: Watch = lambda cohort: None) -> list[Outcome]:
     """`watch` is called after each step. A kill between two checkpoint files can leave graphs at unequal steps."""
     starts = job.starts()
-    outcomes: dict[int, Outcome] = {}
-    for start in sorted(set(starts)):
-        members = [place for place, each in enumerate(starts) if each == start]
+    solved = [place for place, graph in enumerate(job.graphs) if plan_of(graph).is_solved]
+    outcomes = dict(zip(solved, _solve(trainer, job.part(solved), clock), strict=True))
+    stepped = [place for place in range(len(starts)) if place not in outcomes]
+    for start in sorted({starts[place] for place in stepped}):
+        members = [place for place in stepped if starts[place] == start]
         training = _Training(trainer, job.part(members), start, clock)
         saves = job.stop < job.steps or start < max(starts)
         outcomes |= dict(zip(members, training.run(watch, saves), strict=True))
     return [outcomes[place] for place in range(len(starts))]
+
+
+def _solve(trainer: Trainer, job: Job, clock: Clock) -> Iterator[Outcome]:
+    """For graphs that take no steps. They are too quick to be worth a checkpoint."""
+    plans, seconds = list(map(plan_of, job.graphs)), np.zeros(len(job.graphs))
+    answers: list[list[Answers]] = [[] for _ in plans]
+    firsts: list[tuple[State, dict[Edge, float]]] = []
+    for number, (task, fold) in enumerate(map(trainer.at, job.folds if plans else ())):
+        solver, val = Solver(task.models, task.data[fold], task.settings), task.data[fold].fold.val
+        for place, plan in enumerate(plans):
+            began, members = time.perf_counter(), plan.members(plan.target)
+            solver.settle(plan)
+            if (logits := blended(members, solver.logits)) is None:  # every gate was shut
+                logits = torch.zeros(
+                    len(solver.images.rows), len(task.splits.classes), device=task.device.torch
+                )
+            answers[place].append(
+                Answers.of(logits[solver.images.places(val)], task.splits.labels[val], keeps=job.keeps_logits)
+            )
+            if not number:
+                passed = {edge: solver.settled[edge.receiver].passed[edge] for edge in plan.solved_edges}
+                firsts.append(
+                    (copied(joined_weights([solver.settled[key].weights() for key in members])), passed)
+                )
+            seconds[place] += time.perf_counter() - began
+            clock.tick()
+    for form, parts, (weights, passed), took in zip(job.graphs, answers, firsts, seconds, strict=True):
+        edges = [
+            about_edge(edge) | {"mean_loss": [None], "pass_rate": [round(rate, 4)]}
+            for edge, rate in zip(learning_edges(form)[1], passed.values(), strict=True)
+        ]
+        history, joined = {"step": [job.stop], "val_accuracy": [None], "edges": edges}, Answers.joined(parts)
+        yield Outcome(joined, history, float(took), 0, NOT_FINITE in joined.predictions, weights)
 
 
 class _Training:
@@ -77,7 +115,8 @@ class _Training:
         for fold in job.folds:
             needed = teacher_jobs(trainer, job.graphs, [fold], job.seed)
             teachers = {each.node.key: train_teacher(trainer, each, clock) for each in needed}
-            self._cohorts.append(trainer.cohort(self._plans, fold, job.seed, job.steps, job.points, teachers))
+            task, number = trainer.at(fold)
+            self._cohorts.append(task.cohort(self._plans, number, job.seed, job.steps, job.points, teachers))
             self._cohorts[-1].step = start
         if start:
             for plan, path in zip(self._plans, job.checkpoints, strict=True):
@@ -106,8 +145,11 @@ class _Training:
                 self._clock.tick(self._save)
             if saves_at_the_end:
                 self._save()
-        predictions = np.concatenate([cohort.predict(cohort.data.fold.val) for cohort in self._cohorts], 1)
-        return [self._outcome(place, predictions[place]) for place in range(len(self._plans))]
+        by_fold = [cohort.answers(cohort.data.fold.val, keeps=job.keeps_logits) for cohort in self._cohorts]
+        return [
+            self._outcome(place, Answers.joined(parts))
+            for place, parts in enumerate(zip(*by_fold, strict=True))
+        ]
 
     def _sample_accuracy(self) -> None:
         """The learning curve uses a fixed sample of the validation images, so that it costs little."""
@@ -115,10 +157,12 @@ class _Training:
         logged = first.history.steps
         due = (len(logged) - 1 - logged.index(first.step)) % max(1, len(logged) // CURVE_POINTS) == 0
         if due and len(val) and self._curve_images >= min(len(val), FEWEST_CURVE_IMAGES):
-            rows = val[np.argsort(self._trainer.splits.digests[val])[: self._curve_images]]
-            accuracies = (first.predict(rows) == self._trainer.splits.labels[rows]).mean(1)
-            for plan, accuracy in zip(self._plans, accuracies, strict=True):
-                first.history.log_accuracy(first.step, plan, accuracy)
+            splits = first.data.splits
+            rows = val[np.argsort(splits.digests[val])[: self._curve_images]]
+            for plan, answers in zip(self._plans, first.answers(rows), strict=True):
+                first.history.log_accuracy(
+                    first.step, plan, np.mean(answers.predictions == splits.labels[rows])
+                )
 
     def _diverged(self, plan: Plan) -> bool:
         return any(cohort.history.diverged(plan) for cohort in self._cohorts)
@@ -134,15 +178,15 @@ class _Training:
         for plan, path, seconds in zip(self._plans, self._job.checkpoints, self._seconds, strict=True):
             save_tensors(path, self._state(plan), step=self._cohorts[0].step, seconds=float(seconds))
 
-    def _outcome(self, place: int, predictions: Indices) -> Outcome:
+    def _outcome(self, place: int, answers: Answers) -> Outcome:
         plan, first = self._plans[place], self._cohorts[0]
         weights = copied(first.target_weights(plan))
         finite = all(value.isfinite().all() for value in weights.values())
         return Outcome(
-            predictions,
+            answers,
             first.history.to_dict(plan, self._job.graphs[place], first.step),
             float(self._seconds[place]),
             self._start,
-            self._diverged(plan) or not finite or NOT_FINITE in predictions,
+            self._diverged(plan) or not finite or NOT_FINITE in answers.predictions,
             weights,
         )

@@ -15,7 +15,7 @@ from ktgraph.graph.graph import LABEL, Edge
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.files import digest
 
-Rows = Mapping[str, Mapping[str, int]]  # tensor → node → its row among that tensor's outputs
+Rows = Mapping[str, dict[str, int]]  # tensor → node → its row among that tensor's outputs
 
 
 class RunContext(NamedTuple):
@@ -70,6 +70,7 @@ class GateGroup:
             run.images[edge.view],
             run.momentum,
             self._memory,
+            edge.share,
         )
         return gates.GATES[edge.gate](signal).float().expand(source.shape[:2])
 
@@ -95,7 +96,7 @@ class EdgeGroup:
         self._receivers = rows(received[self._output], (edge.receiver for edge in edges))
         if self._output == PREDICTION:
             self._projections = rows(taught[PROJECTION], (edge.source for edge in edges))
-        alike = itertools.groupby(edges, lambda edge: (edge.gate, edge.threshold))
+        alike = itertools.groupby(edges, lambda edge: (edge.gate, edge.threshold, edge.share))
         self.gates = [GateGroup(list(each), run) for _, each in alike]
         self._sizes = [len(gate.edges) for gate in self.gates]
 
@@ -122,7 +123,7 @@ class Objective:
         def kind(edge: Edge) -> tuple:
             return edge.view, edge.loss, edge.temperature, edge if has_own_code(edge) else ()
 
-        self.edges = sorted(edges, key=lambda edge: (kind(edge), edge.gate, edge.threshold))
+        self.edges = sorted(edges, key=lambda edge: (kind(edge), edge.gate, edge.threshold, edge.share))
         self._weights = torch.tensor([edge.weight for edge in self.edges], device=run.device)
         self._groups = [
             EdgeGroup(list(alike), taught, received, run) for _, alike in itertools.groupby(self.edges, kind)

@@ -31,7 +31,7 @@ class NodeStack:
         train_mode = not nodes[0].node.is_frozen
         self.module, self.projector = module.train(train_mode), projector
         self.receives = nodes[0].receives
-        self.is_trained = nodes[0].node.takes_edges
+        self.is_trained = nodes[0].node.takes_steps
         self.learns = nodes[0].learns if self.is_trained else ()
         parts = {"": module}
         if projector and nodes[0].trains_projector:

@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -13,10 +14,10 @@ from ktgraph.config.options import Settings
 from ktgraph.devices.kinds import device_named
 from ktgraph.engine.objective import Objective, Rows, RunContext, StepContext, other_draw
 from ktgraph.engine.optimisers import OPTIMISERS, Moment, Parameter
-from ktgraph.engine.plan import CLASSES, PREDICTION, PROJECTION, TENSORS
+from ktgraph.engine.plan import CLASSES, PREDICTION, PROJECTION, TENSORS, Plan, source_tensor
 from ktgraph.engine.stack import NodeStack
-from ktgraph.graph.graph import LABEL, PAIR, VIEWS, Edge
-from ktgraph.graph.nodes import Follower
+from ktgraph.graph.graph import LABEL, PAIR, VIEWS
+from ktgraph.graph.nodes import Follower, Network
 from ktgraph.inputs.batches import Need
 from ktgraph.inputs.kinds import Input
 from ktgraph.models.networks import as_input
@@ -36,7 +37,7 @@ class Step:
     def __init__(
         self,
         stacks: Sequence[NodeStack],
-        edges: Sequence[Edge],
+        plan: Plan,
         settings: Settings,
         run: RunContext,
         seed: int,
@@ -46,17 +47,20 @@ class Step:
         self._device = device_named(settings.device)
         self._streams = self._device.streams(len(stacks))
         self._classes = torch.arange(run.classes, device=run.device)
-        self.objective = Objective(edges, *_rows(stacks), run)
-        self.totals = torch.zeros(len(edges), 2, device=run.device)  # of each edge's loss and pass rate
-        self._by_lr: dict[float, list[Parameter]] = defaultdict(list)
+        sources, receivers = _rows(stacks)
+        self._blends = _blends(plan, sources, run.device)
+        self.objective = Objective(plan.edges, sources, receivers, run)
+        self.totals = torch.zeros(len(plan.edges), 2, device=run.device)  # of each edge's loss and pass rate
+        self._by_rates: dict[tuple[float, Settings], list[Parameter]] = defaultdict(list)
         for stack in stacks:
-            if stack.is_trained:
-                self._by_lr[settings.lr_of(stack.model)] += stack.parameters
+            if stack.is_trained and isinstance(node := stack.nodes[0].node, Network):
+                own = replace(settings, weight_decay=settings.weight_decay * node.decay)
+                self._by_rates[settings.lr_of(stack.model) * node.lr, own] += stack.parameters
         self._followers = _followers(stacks)
 
     def __call__(self, batch: Batch) -> None:
         now, optimiser = Moment(*batch.now), OPTIMISERS[self._settings.optimiser]
-        for parameter in itertools.chain(*self._by_lr.values()):
+        for parameter in itertools.chain(*self._by_rates.values()):
             parameter.value.grad = None
         inputs = self._inputs(batch)  # held until the step ends, as other streams read them
         taught, received = self._forward(inputs, batch)
@@ -65,9 +69,9 @@ class Step:
         total.backward()
         with torch.no_grad():
             self.totals += each_edge
-            for lr, parameters in self._by_lr.items():
+            for (lr, settings), parameters in self._by_rates.items():
                 used = [each for each in parameters if each.value.grad is not None]
-                optimiser.update(used, lr * now.lr_factor, now, self._settings)
+                optimiser.update(used, lr * now.lr_factor, now, settings)
             for node, (own, followed) in self._followers.items():
                 moves = torch._foreach_sub(followed, own)
                 torch._foreach_mul_(moves, node.rate(now.step, now.ema_rate))
@@ -121,6 +125,9 @@ class Step:
             taught[PAIR] = other_draw(torch.cat(sources))
         if PROJECTION in taught:
             taught[PROJECTION] = other_draw(taught[PROJECTION])
+        for name, (members, shares) in self._blends.items():
+            blended = torch.tensordot(shares, taught[name].index_select(0, members), 1)
+            taught[name] = torch.cat([taught[name], blended.log_softmax(1)])
         return taught, received
 
 
@@ -145,6 +152,22 @@ def _joined(outputs: Outputs) -> dict[str, Tensor]:
 def _as_sources(name: str, received: Mapping[str, Tensor], taught: Mapping[str, Tensor]) -> list[Tensor]:
     """A node that receives on a shared tensor teaches from that same pass."""
     return [outputs[name].detach() for outputs in (received, taught) if name in outputs]
+
+
+def _blends(plan: Plan, sources: Rows, device: torch.device) -> dict[str, tuple[Tensor, Tensor]]:
+    """By tensor, the rows of the blends' members, and blends × members of shares. The blends join the `sources`."""
+    found = {}
+    for name in TENSORS:
+        teaching = (edge.source for edge in plan.edges if source_tensor(edge.view) == name)
+        if blends := {key: plan.blends[key] for key in teaching if key in plan.blends}:
+            members, rows = sorted({key for shares in blends.values() for key in shares}), sources[name]
+            shares = [[each.get(key, 0.0) for key in members] for each in blends.values()]
+            found[name] = (
+                torch.tensor([rows[key] for key in members], device=device),
+                torch.tensor(shares, device=device),
+            )
+            rows |= {key: len(rows) + place for place, key in enumerate(blends)}
+    return found
 
 
 def _rows(stacks: Sequence[NodeStack]) -> tuple[Rows, Rows]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
@@ -29,8 +29,11 @@ SEARCH_SETTINGS = {
     "lr",
     "seed",
     "checkpoint_every",
+    "max_latency",
+    "max_size",
+    "target_backbones",
 }
-POOL_SETTINGS = {"backbone", "backbone_precision", "image_size", "draws", "pool_size", "pool_ratio"}
+POOL_SETTINGS = {"backbone", "backbone_precision", "image_size", "draws", "pool_size", "pool_ratio", "layers"}
 
 
 @dataclass(frozen=True)
@@ -46,17 +49,18 @@ class TeacherJob:
 
 
 def teacher_plan(node: PlannedNode) -> Plan:
-    alone = Graph((Network(**vars(node.node) | {"name": TARGET}),))
+    alone = Graph((replace(Network(**vars(node.node)), name=TARGET),))
     return plan_of(canonical(alone.with_edge(LABEL, TARGET)), node.init)
 
 
 def teacher_path(trainer: Trainer, node: PlannedNode, fold: int, seed: int) -> Path:
+    trainer, fold = trainer.at(fold)
     settings, model = trainer.settings, trainer.models.model(node.model)
     labelled, pool = trainer.data[fold].fingerprints
     identity: list[object] = [
         {name: v for name, v in asdict(settings).items() if name not in SEARCH_SETTINGS | POOL_SETTINGS},
         (trainer.models.identity(node.model), node.init, node.node.extras, seed, settings.lr_of(model)),
-        (labelled, repr(trainer.models.input(node.model)), __version__, torch.__version__),
+        (labelled, repr(trainer.models.input(node.model, node.reads)), __version__, torch.__version__),
     ]
     if model.is_head:  # features are centred on the pool's mean
         identity += [settings.backbone_precision, settings.draws, pool]
@@ -75,7 +79,8 @@ def train_teacher(trainer: Trainer, job: TeacherJob, clock: Clock) -> State:
     with suppress(InputError):  # it is not cached, or is damaged
         return load_tensors(job.path)
     plan, steps = teacher_plan(job.node), trainer.settings.steps
-    cohort = trainer.cohort([plan], job.fold, job.seed, steps, points=1, pretrained={})
+    task, fold = trainer.at(job.fold)
+    cohort = task.cohort([plan], fold, job.seed, steps, points=1, pretrained={})
     with suppress(InputError):  # there is no checkpoint, or another process has just finished with it
         cohort.step = int(restore(job.checkpoint, cohort.state(plan))["step"])
     with clock.holding_interrupts():

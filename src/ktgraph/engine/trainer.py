@@ -1,48 +1,111 @@
 """Holds the decoded data on the device, and makes cohorts from plans."""
 
+import copy
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from ktgraph.analysis.intervals import Validation
 from ktgraph.config.options import Settings
 from ktgraph.data.splits import Fold, Splits
 from ktgraph.devices.kinds import CPU, device_named
 from ktgraph.devices.limits import keep_freed_memory
-from ktgraph.engine.cohort import PROBED, Cohort, as_trained
+from ktgraph.engine.cohort import Cohort, as_trained
 from ktgraph.engine.costs import Costs
 from ktgraph.engine.factory import ModelFactory
 from ktgraph.engine.optimisers import OPTIMISERS
 from ktgraph.engine.plan import POOL_SOURCE, PREDICTION, Plan, PlannedNode, merge
-from ktgraph.engine.scoring import classify, fit_probes, rare_class_offsets
+from ktgraph.engine.solving.solver import Solver
 from ktgraph.engine.stack import NodeStack
-from ktgraph.graph.nodes import RUN_PREFIX, TARGET, Pretrained
-from ktgraph.inputs.kinds import FeatureInput, FoldData
-from ktgraph.models.classifier import Classifier
+from ktgraph.graph.nodes import RUN_PREFIX
+from ktgraph.inputs.kinds import FoldData
 from ktgraph.models.networks import placed
 from ktgraph.models.projector import build_projector
-from ktgraph.models.timm_models import Backbone
 from ktgraph.models.weights import State
-from ktgraph.utils.hashing import Indices
-from ktgraph.utils.metrics import accuracy, score
+from ktgraph.utils.memo import Memo
 
 ALL_LABELS = -1  # in place of a fold's number
+REDRAWN = 1 << 20  # plus a seed, the same: the one fold, with other images labelled
+MOST_MEMO_BYTES = 2.5e9
+
+LabelSet = tuple[int, int]  # a seed and a count
 
 
 class Trainer:
+    """It is one **task**: a data set with one set of labels. A study of many has the others beside its first."""
+
     def __init__(
-        self, models: ModelFactory, settings: Settings, splits: Splits, features: Mapping[str, Any]
+        self,
+        models: ModelFactory,
+        settings: Settings,
+        splits: Splits,
+        features: Mapping[str, Any],
+        label_sets: Sequence[LabelSet] = (),
+        others: Sequence["Trainer"] = (),
     ) -> None:
-        """`features` has an array of views × images × width for each backbone's key."""
-        self.models, self.settings, self.splits, self.features = models, settings, splits, features
+        """`features` has an array of views × images × width for each backbone's key.
+
+        Each of the `label_sets` is a further task on this data, and the `others` have other data.
+        """
+        self.models, self.settings, self.features = models, settings, features
+        self.label_sets, self.others = label_sets, others
         self.costs, self.device = Costs(models, settings), device_named(settings.device)
         keep_freed_memory()
-        pixels = (self.device if splits.images.nbytes < self.device.memory() / 4 else CPU).put(splits.images)
-        tables = {key: self.device.put(table) for key, table in features.items()}
+        self._pixels = (self.device if splits.images.nbytes < self.device.memory() / 4 else CPU).put(
+            splits.images
+        )
+        self._tables = {key: self.device.put(table) for key, table in features.items()}
+        self._memo: Memo = Memo(min(MOST_MEMO_BYTES, self.device.memory() / 10))
+        self._take(splits)
+        self.tasks = [self, *(self._with_labels(*each) for each in label_sets)]
+        self.tasks += [task for other in others for task in other.tasks]
+        for task in self.tasks[1:]:
+            task._memo = self._memo
+            task._take(task.splits)
+        self.folds = [(task, number) for task in self.tasks for number in range(len(task.splits.folds))]
+        self._redrawn: dict[int, Trainer] = {}
+
+    def at(self, fold: int) -> tuple["Trainer", int]:
+        """The task that a job's fold belongs to, and the fold's number there."""
+        if fold >= REDRAWN and fold not in self._redrawn:
+            self._redrawn[fold] = self._with_labels(fold)
+        return (
+            (self, fold)
+            if fold == ALL_LABELS
+            else (self._redrawn[fold], 0)
+            if fold >= REDRAWN
+            else self.folds[fold]
+        )
+
+    @cached_property
+    def validation(self) -> Validation:
+        """Of all tasks, which count equally. An image that validates in several is one group."""
+        truth, groups, tasks = [], [], []
+        data_sets = list(dict.fromkeys(id(task.features) for task in self.tasks))
+        for number, task in enumerate(self.tasks):
+            splits = task.splits
+            truth.append(splits.labels[splits.validated])
+            groups.append(
+                splits.groups[splits.validated] * len(data_sets) + data_sets.index(id(task.features))
+            )
+            tasks.append(np.full(len(splits.validated), number))
+        return Validation(self.settings.metric, *map(np.concatenate, (truth, groups, tasks)))
+
+    def _take(self, splits: Splits) -> None:
         folds: dict[int, Fold | None] = {**dict(enumerate(splits.folds)), ALL_LABELS: splits.all_labels}
-        self.data = {
-            n: FoldData(splits, fold, pixels, tables, self.device) for n, fold in folds.items() if fold
-        }
+        shared = self._pixels, self._tables, self.device, self._memo
+        self.splits, self.data = (
+            splits,
+            {n: FoldData(splits, fold, *shared) for n, fold in folds.items() if fold},
+        )
+
+    def _with_labels(self, seed: int, count: int | None = None) -> "Trainer":
+        (task := copy.copy(self))._take(self.splits.redrawn(seed, count))
+        return task
 
     def cohort(
         self,
@@ -59,42 +122,21 @@ class Trainer:
             for place, node in enumerate(stack.nodes):
                 if node.key in pretrained:
                     stack.load(place, pretrained[node.key])
-        return Cohort(plans, stacks, self.data[fold], self.settings, seed, steps, points)
+        solves = any(stack.model.is_solved for stack in stacks)
+        solver = Solver(self.models, self.data[fold], self.settings) if solves else None
+        return Cohort(plans, stacks, self.data[fold], solver, self.settings, seed, steps, points)
 
-    def validation_score(self, predictions: Indices) -> float | None:
-        return score(self.settings.metric, self.splits.labels[self.splits.validated], predictions)
-
-    def test_accuracy(self, weights: State, fold: int = 0) -> float | None:
-        """In fp32, as `evaluate` and `predict` would."""
-        stack, test = self._target(weights), self.splits.test
-        classes = classify(stack, self.data[fold], test, self.settings, "fp32", PROBED in weights)[0]
-        return accuracy(self.splits.labels[test], classes)
-
-    def classifier(self, weights: State, fold: int, backbone: Backbone | None) -> Classifier:
-        stack, data = self._target(weights), self.data[fold]
-        probe = fit_probes(stack, data, self.settings)[0] if PROBED in weights else None
-        offsets = None if probe else rare_class_offsets(stack, data, self.settings)
-        if isinstance(stack.input, FeatureInput):
-            return Classifier(stack.module, backbone, data.standardise[stack.input.backbone], offsets, probe)
-        return Classifier(stack.module, None, None, offsets, probe)
-
-    def _target(self, weights: State) -> NodeStack:
-        node = PlannedNode("", Pretrained(TARGET), self.settings.model)
-        stack = self._stack([node], (), PROBED in weights, self.settings.seed)
-        stack.load(0, weights)
-        return stack
-
-    def _stack(
+    def stack(
         self, nodes: Sequence[PlannedNode], source_only: tuple[str, ...], embeds: bool, seed: int
     ) -> NodeStack:
         first, inits, projector = nodes[0], [node.init for node in nodes], None
-        module = placed(self.models.build(first.model, seed, inits), self.device.torch)
+        module = placed(self.models.build(first.model, seed, inits, first.reads), self.device.torch)
         if embeds:
             layer = self.models.feature_layer(first.model, learns=first.trains_projector)
-            predicts = first.node.takes_edges and PREDICTION in first.learns
+            predicts = first.node.takes_steps and PREDICTION in first.learns
             name = "" if first.model.startswith(RUN_PREFIX) else first.model  # a run's folder may move
             projector = build_projector(layer, predicts, name, seed, inits).to(self.device.torch)
-        model, source = self.models.model(first.model), self.models.input(first.model)
+        model, source = self.models.model(first.model), self.models.input(first.model, first.reads)
         return NodeStack(
             nodes, source_only, model, source, module, projector, OPTIMISERS[self.settings.optimiser]
         )
@@ -109,6 +151,7 @@ class Trainer:
                 is_idle,
                 not each.node.is_frozen,
                 repr(each.node.extras),
+                each.reads,
             )
 
         ordered = sorted(plan.nodes.values(), key=lambda node: (role(node), plan.source_only[node.key]))
@@ -123,4 +166,4 @@ class Trainer:
             for stack in (nodes[first : first + size] for first in range(0, len(nodes), size)):
                 teaches = {name for node in stack for name in plan.source_only[node.key]}
                 embeds = any(node.key in plan.embedding for node in stack)
-                yield self._stack(stack, tuple(sorted(teaches)), embeds, seed)
+                yield self.stack(stack, tuple(sorted(teaches)), embeds, seed)

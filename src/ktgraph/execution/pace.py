@@ -5,12 +5,13 @@ Seconds are those of one worker, unless a number of workers is given.
 
 import math
 import time
-from collections.abc import Sequence
+import timeit
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from ktgraph.data.splits import Fold, Splits
 from ktgraph.devices.limits import keep_freed_memory
@@ -22,8 +23,9 @@ from ktgraph.graph.canonical import canonical
 from ktgraph.graph.graph import Graph
 from ktgraph.graph.methods import supervised
 from ktgraph.graph.nodes import TARGET
-from ktgraph.models.networks import as_input, placed
-from ktgraph.models.timm_models import Backbone
+from ktgraph.inputs.features import extractor
+from ktgraph.models.backbones import Backbone
+from ktgraph.models.registry import is_solved
 
 SECONDS_PER_GRAPH = 0.004  # for building and recording it
 MEMORY = 0.7  # of earlier jobs, as the machine's load changes
@@ -31,15 +33,26 @@ SECONDS, TIMED_IMAGES = 0.25, 8
 TOLERANCE = 1.6  # within this, the estimates stand, so that a command plans the same each time
 
 
+class Sizes(NamedTuple):
+    labelled: int  # in a fold
+    pool: int
+    validated: int  # in all
+
+
 class Pace:
-    def __init__(self, costs: Costs, folds: int, validated: int, factor: float = 1.0) -> None:
-        self.costs, self.folds, self.validated = costs, folds, validated
+    def __init__(self, costs: Costs, folds: int, sizes: Sizes, factor: float = 1.0) -> None:
+        self.costs, self.folds, self.validated = costs, folds, sizes.validated
+        self._solving = lru_cache(4096)(
+            lambda graph: costs.solve_seconds(plan_of(graph), sizes.labelled, sizes.pool)
+        )
         self._expected, self._taken = 1.0, factor
         self._each_step = lru_cache(4096)(self._added_to_a_step)
 
     @classmethod
     def of(cls, trainer: Trainer, factor: float = 1.0) -> Self:
-        return cls(trainer.costs, len(trainer.splits.folds), len(trainer.splits.validated), factor)
+        fold = trainer.splits.folds[0]
+        sizes = Sizes(len(fold.labelled), len(fold.pool), len(trainer.validation.truth))
+        return cls(trainer.costs, len(trainer.folds), sizes, factor)
 
     @property
     def factor(self) -> float:
@@ -56,6 +69,7 @@ class Pace:
         plan = merge(map(plan_of, graphs))
         teachers = plan.pretrained if with_teachers else []
         each_fold = steps * self.costs.step_seconds(plan) + SECONDS_PER_GRAPH * len(graphs)
+        each_fold += sum(map(self._solving, graphs))
         each_fold = self.factor * each_fold + sum(map(self.teacher, teachers))
         return (folds or self.folds) * each_fold + self.scoring(len(graphs) * self.validated)
 
@@ -81,7 +95,9 @@ class Pace:
     def nominal(self, graph: Graph, steps: int) -> float:
         """The same, uncorrected."""
         scoring = self.costs.pass_seconds(self.costs.settings.model, self.validated)
-        return self.folds * (steps * self._each_step(graph) + SECONDS_PER_GRAPH) + scoring
+        return (
+            self.folds * (steps * self._each_step(graph) + SECONDS_PER_GRAPH + self._solving(graph)) + scoring
+        )
 
     def _added_to_a_step(self, graph: Graph) -> float:
         plan = plan_of(graph)
@@ -93,34 +109,30 @@ class Pace:
         return self.factor * self.costs.pass_seconds(self.costs.settings.model, images, precision)
 
 
-@torch.no_grad()
-def backbone_slowness(backbone: Backbone, costs: Costs) -> float:
-    """Measured time over estimated time, as a power of √2. Features take half a budget, so it may not be far off."""
+def backbone_slowness(backbones: Sequence[Backbone], costs: Costs) -> float:
+    """Measured time over estimated time, rounded up to a power of ⁴√2. Features may take most of a budget."""
     device, count = costs.device, TIMED_IMAGES * costs.device.batch_scale
-    images = as_input(device.put(np.zeros((count, *costs.models.pixels.shape), np.uint8)))
-    network = placed(backbone, device.torch)
+    images = device.put(np.zeros((count, *costs.models.pixels.shape), np.uint8))
     keep_freed_memory()
 
-    def timed() -> float:
-        began = time.perf_counter()
-        with device.autocast(costs.settings.backbone_precision):
-            network(images).cpu()
-        return time.perf_counter() - began
+    def timed(extract: Callable[[Tensor], Tensor]) -> float:
+        return min(timeit.repeat(lambda: extract(images).cpu(), repeat=2, number=1))
 
-    ratio = min(timed() for _ in range(3)) / costs.feature_seconds(count)
-    return 2.0 ** max(0, round(2 * math.log2(ratio)) / 2)
+    seconds = sum(timed(extractor(each, device, costs.settings.backbone_precision)) for each in backbones)
+    return 2.0 ** max(0, math.ceil(4 * math.log2(seconds / costs.feature_seconds(count))) / 4)
 
 
 def slowness(costs: Costs) -> float:
     """Measured time over estimated time, as a power of two."""
     models, settings, rows = costs.models, costs.settings, np.arange(8)
+    if is_solved(settings.model):
+        return 1.0
     images, none = np.zeros((len(rows), *models.pixels.shape), np.uint8), rows[:0]
     roles: dict[str, Any] = {"labelled": rows, "unlabelled": none, "val": none, "test": none}
     about = images, images[:0], rows.astype(np.uint64), rows % 2, rows
     blank, features = Splits(tuple(models.classes), *about, **roles, folds=(Fold(rows, rows, none),)), {}
-    if models.backbone and models.backbone_profile:
-        shape = settings.draws, len(rows), models.backbone_profile.outputs
-        features[models.backbone.key] = np.ones(shape, np.float32)
+    for spec, profile in zip(models.backbones, models.backbone_profiles, strict=True):
+        features[spec.key] = np.ones((settings.draws, len(rows), profile.outputs), np.float32)
     graph = supervised().with_edge(TARGET, TARGET, loss="kl", view="strong").with_model(settings.model)
     plan = plan_of(canonical(graph))
     cohort = Trainer(models, settings, blank, features).cohort([plan], 0, settings.seed, 10_000, 1, {})

@@ -4,7 +4,7 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import ModuleType
@@ -43,12 +43,18 @@ class Payload:
         try:
             if self.version != __version__:
                 raise InputError(f"it has ktgraph {__version__}, and the search has {self.version}")
-            own_parts, models, settings, splits = cloudpickle.loads(self.content)
+            own_parts, data_sets = cloudpickle.loads(self.content)
             plugins.adopt(own_parts)
             if unit is not None:
-                device_named(settings.device).use_unit(unit)
-            features = {key: table for key, table in arrays.items() if key != IMAGES}
-            return Trainer(models, settings, replace(splits, images=arrays[IMAGES]), features)
+                device_named(data_sets[0][1].device).use_unit(unit)
+
+            def unpacked(number: int, others: Sequence[Trainer] = ()) -> Trainer:
+                models, settings, splits, label_sets = data_sets[number]
+                features = {each.key: arrays[f"{number}-{each.key}"] for each in models.backbones}
+                splits = replace(splits, images=arrays[f"{number}-{IMAGES}"])
+                return Trainer(models, settings, splits, features, label_sets, others)
+
+            return unpacked(0, list(map(unpacked, range(1, len(data_sets)))))
         except Exception as error:  # unpickling runs the user's code
             advice = "With --workers 1, all trains in this process."
             return Fatal(InputError(f"a worker could not start: {cause_of(error)}. {advice}"))
@@ -56,10 +62,18 @@ class Payload:
 
 def payload_of(trainer: Trainer) -> Payload:
     nothing = np.empty(0, np.uint8)
-    splits = replace(trainer.splits, images=nothing, signatures=nothing, names=(), skipped=())
+    data_sets = [
+        (
+            t.models,
+            t.settings,
+            replace(t.splits, images=nothing, signatures=nothing, names=(), skipped=()),
+            t.label_sets,
+        )
+        for t in (trainer, *trainer.others)
+    ]
     try:
         with _own_code_by_value():
-            content = cloudpickle.dumps((plugins.training_parts(), trainer.models, trainer.settings, splits))
+            content = cloudpickle.dumps((plugins.training_parts(), data_sets))
     except Exception as error:  # pickling runs the user's code
         raise CannotSend(
             f"your own models, gates or losses cannot be sent to workers: {cause_of(error)}."
@@ -68,7 +82,11 @@ def payload_of(trainer: Trainer) -> Payload:
 
 
 def arrays_of(trainer: Trainer) -> Arrays:
-    return {IMAGES: trainer.splits.images, **trainer.features}
+    return {
+        f"{number}-{name}": array
+        for number, each in enumerate((trainer, *trainer.others))
+        for name, array in {IMAGES: each.splits.images, **each.features}.items()
+    }
 
 
 @contextmanager

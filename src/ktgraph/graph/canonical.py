@@ -10,10 +10,13 @@ from typing import Any
 
 from ktgraph.graph import gates, losses
 from ktgraph.graph.graph import LABEL, Edge, Graph
-from ktgraph.graph.nodes import TARGET, Network, Node
+from ktgraph.graph.nodes import BLEND, TARGET, Blend, Network, Node
+from ktgraph.models.registry import is_solved
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.files import digest
 
+# A solved node fits its source's probabilities or its likeliest class, whatever the loss is called.
+SOLVED_LOSSES = {"kl": "kl", "mse": "kl", "sharpened": "kl", "pseudo": "pseudo"}
 Link = tuple[str, str, tuple[Any, ...]]  # source, receiver, and all else about the dependency
 
 
@@ -32,9 +35,10 @@ def key_of_canonical(graph: Graph) -> str:
 
 def canonical_with_names(graph: Graph) -> tuple[Graph, dict[str, str]]:
     """The canonical form, and the new name of each node that it keeps."""
+    graph = _as_received(graph)
     edges = _merged_edges(graph)
     parents = _parents(graph.nodes, edges)
-    alive = _upstream(parents, graph.target)
+    alive = upstream_of(parents, graph.target)
     nodes = [node for node in graph.nodes if node.name in alive]
     edges = [edge for edge in edges if edge.receiver in alive]
 
@@ -51,7 +55,7 @@ def labels_reach_target(form: Graph) -> bool:
     edges = [edge for edge in form.edges if not edge.compares_embeddings]
     names = {node.name for node in form.nodes}
     if len(edges) < len(form.edges):
-        names = _upstream(_parents(form.nodes, edges), TARGET)
+        names = upstream_of(_parents(form.nodes, edges), TARGET)
     has_labels = any(edge.source == LABEL and edge.receiver in names for edge in edges)
     return has_labels or any(form.node(name).is_frozen for name in names)
 
@@ -63,23 +67,36 @@ def _target_learns(form: Graph) -> bool:
 
 
 def is_trainable(form: Graph) -> bool:
-    follow_trained = all(form.node(node.follows).takes_edges for node in form.nodes if node.follows)
-    return follow_trained and _target_learns(form)
+    return not any(_fault(form, node) for node in form.nodes) and _target_learns(form)
+
+
+def _fault(form: Graph, node: Node) -> str | None:
+    """Why this node of a canonical form cannot do its part."""
+    if node.follows and not form.node(node.follows).takes_steps:
+        is_frozen = form.node(node.follows).is_frozen
+        why = "has no incoming edge, so it is frozen" if is_frozen else "takes no steps"
+        return f", {node.key()}: {{followed}} {why}. Only a trained node can be followed."
+    if not form.members(node.name):
+        return ": a blend needs an edge from another node, and blends may not form a circle."
+    if isinstance(node, Blend) or is_solved(node.network):
+        for edge in (edge for edge in form.edges if node.name in edge[:2]):
+            if edge.compares_embeddings:
+                return f": it has no embeddings for the loss {edge.loss!r}."
+            if edge.receiver == node.name and edge.loss not in ("", *SOLVED_LOSSES):
+                return f": it is solved in closed form, which cannot be done for the loss {edge.loss!r}."
+    return None
 
 
 def require_trainable(graph: Graph) -> None:
     form, names = canonical_with_names(graph)
+    for node in graph.nodes:
+        if node.name in names and (fault := _fault(form, form.node(names[node.name]))):
+            raise InputError(f"node {node.name!r}" + fault.replace("{followed}", repr(node.follows)))
     if not _target_learns(form):
         raise InputError(
             f"no label information reaches the target {graph.target!r}. "
             "Add an edge from label or from a pretrained node, or a self-supervised one, that is not cut off."
         )
-    for node in graph.nodes:
-        if node.follows and node.name in names and not graph.node(node.follows).takes_edges:
-            raise InputError(
-                f"node {node.name!r}, {node.key()}: {node.follows!r} has no incoming edge, so it is frozen. "
-                "Only a trained node can be followed."
-            )
 
 
 def inits(form: Graph) -> dict[str, int]:
@@ -87,9 +104,9 @@ def inits(form: Graph) -> dict[str, int]:
     seen: Counter[str] = Counter()
     numbers = {TARGET: 0}
     for node in form.nodes[1:]:
-        if isinstance(node, Network) and node.model:
-            seen[node.model] += 1
-            numbers[node.name] = seen[node.model]
+        if model := node.model if isinstance(node, Network) else isinstance(node, Blend) and BLEND:
+            seen[model] += 1
+            numbers[node.name] = seen[model]
     return numbers
 
 
@@ -105,7 +122,7 @@ def node_keys(form: Graph) -> dict[str, str]:
     parents = _parents(form.nodes, form.edges)
     keys = {}
     for node in form.nodes:
-        upstream = _upstream(parents, node.name)
+        upstream = upstream_of(parents, node.name)
         edges = (edge for edge in form.edges if edge.receiver in upstream)
         wiring = sorted((identity[e.source], identity[e.receiver], *e.identity[2:]) for e in edges)
         keys[node.name] = digest(identity[node.name], wiring)
@@ -124,7 +141,32 @@ def normalised(edge: Edge) -> Edge:
         weight=float(edge.weight),
         temperature=1.0 if from_label or edge.loss in losses.IGNORE_TEMPERATURE else float(edge.temperature),
         threshold=gates.DEFAULT_THRESHOLD if gate in gates.IGNORE_THRESHOLD else float(edge.threshold),
+        share=gates.DEFAULT_SHARE if gate in gates.IGNORE_SHARE else float(edge.share),
     )
+
+
+def _as_received(graph: Graph) -> Graph:
+    """Without the differences that a blend or a solved node cannot tell."""
+    nodes = tuple(_normalised_node(node) if node.extras else node for node in graph.nodes)
+    blends = {node.name for node in nodes if isinstance(node, Blend)}
+    solved = {node.name for node in nodes if is_solved(node.network)}
+    edges = []
+    for edge in (edge for edge in graph.edges if not edge.is_cut):
+        if edge.receiver in blends:
+            edges += [Edge(*edge[:2], weight=edge.weight)] * (edge.source not in (LABEL, edge.receiver))
+        elif edge.receiver in solved and edge.loss in SOLVED_LOSSES:
+            view = "labelled" if edge.view == "labelled" else "weak"  # it sees each image as it is
+            edges.append(normalised(edge)._replace(loss=SOLVED_LOSSES[edge.loss], view=view))
+        else:
+            edges.append(edge)
+    # What would be a pretrained node is solved from the labels.
+    untaught = solved - {edge.receiver for edge in edges} - {graph.target}
+    return Graph(nodes, (*edges, *(Edge(LABEL, name) for name in sorted(untaught))), graph.target)
+
+
+@lru_cache(maxsize=1024)
+def _normalised_node(node: Node) -> Node:
+    return node.normalised()
 
 
 def _merged_edges(graph: Graph) -> list[Edge]:
@@ -147,7 +189,7 @@ def _parents(nodes: tuple[Node, ...], edges: list[Edge] | tuple[Edge, ...]) -> d
     return parents
 
 
-def _upstream(parents: dict[str, set[str]], name: str) -> set[str]:
+def upstream_of(parents: dict[str, set[str]], name: str) -> set[str]:
     found, frontier = {name}, {name}
     while frontier:
         frontier = {parent for child in frontier for parent in parents[child]} - found
@@ -165,7 +207,7 @@ def _order(target: str, nodes: list[Node], edges: list[Edge], parents: dict[str,
     colours = {
         node.name: (
             node.name != target,
-            len(_upstream(parents, node.name)),
+            len(upstream_of(parents, node.name)),
             [value or "" for value in node.identity[:3:2]],  # its model and its checkpoint
             sorted((source == target, rest) for source, receiver, rest in links if receiver == node.name),
             repr(node.extras),

@@ -2,7 +2,8 @@
 
 from ktgraph.graph.canonical import canonical, labels_reach_target
 from ktgraph.graph.graph import LABEL, Edge, Graph
-from ktgraph.graph.nodes import TARGET
+from ktgraph.graph.nodes import ALL, TARGET, Blend, Node
+from ktgraph.models.registry import is_solved
 
 LOSS_WORDS = {
     "kl": "soft predictions",
@@ -27,6 +28,7 @@ GATE_WORDS = {
     "flexmatch": "where over a threshold that rises to {threshold:.0%} as each class is learnt",
     "freematch": "where more confident than is usual for the class",
     "softmatch": "counting less where less confident than usual",
+    "surer": "for the surer {share:.0%} of each class",
 }
 
 
@@ -36,9 +38,16 @@ def describe(graph: Graph) -> list[str]:
     sentences = []
     for node in form.nodes:
         lessons = [_lesson(form, edge) for edge in form.edges if edge.receiver == node.name]
-        if lessons:
-            subject = "The target" if node.name == TARGET else f"Network {node.name}"
-            model = f" ({node.network})" if node.network else ""
+        subject = "The target" if node.name == TARGET else f"Network {node.name}"
+        if isinstance(node, Blend):
+            parts = (
+                f"{_phrase(form, name)} ({share:.0%})" for name, share in form.members(node.name).items()
+            )
+            sentences.append(f"{subject} blends {' and '.join(parts)}.")
+        elif lessons:
+            model = (
+                f" ({', '.join(words)})" if (words := [*filter(None, [node.network]), *traits(node)]) else ""
+            )
             sentences.append(f"{subject}{model} learns from {'; and from '.join(lessons)}.")
     if not labels_reach_target(form):
         sentences.append(
@@ -51,16 +60,26 @@ def outline(graph: Graph) -> str:
     """The graph on one short line, for tables."""
     form = canonical(graph)
     names = {LABEL: LABEL} | {node.name: form.node(node.name).nickname or node.name for node in form.nodes}
-    return ", ".join(
+    edges = (
         " ".join(filter(None, (f"{names[e.source]}→{names[e.receiver]}", e.loss, e.view, *_marks(e))))
         for e in form.edges
     )
+    return "; ".join(
+        [", ".join(edges), *(f"{names[n.name]}: {', '.join(traits(n))}" for n in form.nodes if traits(n))]
+    )
+
+
+def traits(node: Node) -> list[str]:
+    """What a network reads, and its numbers that are not at their defaults."""
+    words = {"lr": "lr ×{:g}", "decay": "decay ×{:g}", "focus": "focus {:g}", "backbones": "backbone {}"}
+    words["layers"] = "all layers" if node.settings.get("layers") == ALL else "layers {}"
+    return [words[key].format(value) for key, value in node.settings.items() if key in words]
 
 
 def _marks(edge: Edge) -> list[str]:
     """The gate, and the numbers that are not at their defaults."""
     gate = {"through": "", "positive_linear": "↗", "negative_linear": "↘"}.get(edge.gate, edge.gate)
-    signs = {"threshold": "τ=", "temperature": "T=", "weight": "×"}
+    signs = {"threshold": "τ=", "share": "share ", "temperature": "T=", "weight": "×"}
     given = {key: getattr(edge, key) for key in signs}
     return [gate, *(f"{signs[key]}{v:g}" for key, v in given.items() if v != Edge._field_defaults[key])]
 
@@ -76,7 +95,8 @@ def _lesson(form: Graph, edge: Edge) -> str:
             if edge.source == edge.receiver
             else f"the {loss} of {_phrase(form, edge.source)}"
         )
-        what = f"{whose} {VIEW_WORDS[edge.view]}"
+        is_plain = edge.view == "weak" and is_solved(form.node(edge.receiver).network)
+        what = f"{whose} {'on the pool' if is_plain else VIEW_WORDS.get(edge.view)}"
     gate = GATE_WORDS.get(edge.gate, "gated by {gate}").format(**edge._asdict())
     temperature = "" if edge.temperature == 1 else f"at temperature {edge.temperature:g}"
     weight = "" if edge.weight == 1 else f"with weight {edge.weight:g}"

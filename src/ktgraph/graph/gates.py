@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+DEFAULT_THRESHOLD, DEFAULT_SHARE = 0.95, 0.5
+
+
 class Memory:
     """A gate's tensors. A rehearsal finds them all, so that a checkpoint can be read in before the first step."""
 
@@ -49,6 +52,7 @@ class Signal:
     image_count: int = 0
     momentum: float = 0.999  # of running means; lower in a short run
     memory: Memory = field(default_factory=Memory)
+    share: float = DEFAULT_SHARE
 
     @property
     def probabilities(self) -> Tensor:
@@ -134,6 +138,17 @@ def softmatch(signal: Signal) -> Tensor:
     return (-2 * (confidence - mean).clamp(max=0).square() / variance.clamp(min=NEAR_ZERO)).exp()
 
 
+def surer(signal: Signal) -> Tensor:
+    """Of the examples that the source gives to each class, the surer `share`, rounded up."""
+    top, predicted = signal.log_probabilities.max(-1)
+    by_confidence = top.argsort(dim=-1, descending=True, stable=True)
+    order = by_confidence.gather(-1, predicted.gather(-1, by_confidence).argsort(dim=-1, stable=True))
+    counts = predicted.new_zeros(*predicted.shape[:-1], signal.classes)
+    counts.scatter_add_(-1, predicted, predicted.new_ones(()).expand(predicted.shape))
+    place = order.argsort(dim=-1) - (counts.cumsum(-1) - counts).gather(-1, predicted)
+    return place + 1e-3 < signal.share * counts.gather(-1, predicted)
+
+
 NEAR_ZERO = 1e-12
 Gate = Callable[[Signal], "Tensor"]
 GATES: dict[str, Gate] = {
@@ -148,10 +163,11 @@ GATES: dict[str, Gate] = {
         flexmatch,
         freematch,
         softmatch,
+        surer,
     )
 }
-DEFAULT_THRESHOLD = 0.95
 NEED_LABELS = frozenset({"correct"})
-ALWAYS_OPEN_FOR_LABELS = frozenset({"threshold", "correct", "flexmatch", "freematch", "softmatch"})
+ALWAYS_OPEN_FOR_LABELS = frozenset({"threshold", "correct", "flexmatch", "freematch", "softmatch", "surer"})
 IGNORE_SOURCE = frozenset({"through", "cutoff", "positive_linear", "negative_linear"})
-IGNORE_THRESHOLD = IGNORE_SOURCE | {"correct", "freematch", "softmatch"}
+IGNORE_THRESHOLD = IGNORE_SOURCE | {"correct", "freematch", "softmatch", "surer"}
+IGNORE_SHARE = frozenset(GATES) - {"surer"}

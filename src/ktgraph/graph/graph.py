@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ktgraph.graph import gates, losses
-from ktgraph.graph.nodes import TARGET, Network, Node, Pretrained, kind_with, node_of
+from ktgraph.graph.nodes import ALL, TARGET, Blend, Network, Node, Pretrained, kind_with, node_of
 from ktgraph.utils.errors import InputError, in_range, one_of
 
 LABEL = "label"
@@ -14,7 +14,7 @@ LABEL = "label"
 PAIR = "pair"
 VIEWS = ("labelled", "weak", "strong", PAIR)
 MAX_NODES = 12
-NUMBER_RANGES = {"weight": (0, 10_000), "temperature": (0.01, 1_000), "threshold": (0, 1)}
+NUMBER_RANGES = {"weight": (0, 10_000), "temperature": (0.01, 1_000), "threshold": (0, 1), "share": (0, 1)}
 FIRST_EDGE_FIELDS = 8  # keys hash these by position
 
 
@@ -29,6 +29,7 @@ class Edge(NamedTuple):
     weight: float = 1.0
     temperature: float = 1.0
     threshold: float = gates.DEFAULT_THRESHOLD
+    share: float = gates.DEFAULT_SHARE
 
     @property
     def identity(self) -> tuple[Any, ...]:
@@ -75,13 +76,55 @@ class Graph:
         return replace(self, nodes=tuple(nodes))
 
     def with_target_model(self, model: str) -> Graph:
-        nodes = (Network(**vars(n) | {"model": model}) if n.name == self.target else n for n in self.nodes)
+        """A blend has none of its own."""
+        nodes = (
+            replace(Network(**vars(n)), model=model)
+            if n.name == self.target and isinstance(n, Network)
+            else n
+            for n in self.nodes
+        )
         return replace(self, nodes=tuple(nodes))
+
+    def with_target_reading(self, backbones: str) -> Graph:
+        """The heads that would be delivered read no other backbones than these."""
+        if backbones == ALL:
+            return self
+        delivered = {self.node(name).follows or name for name in self.members(self.target)}
+        nodes = (
+            replace(n, backbones=backbones) if n.name in delivered and isinstance(n, Network) else n
+            for n in self.nodes
+        )
+        return replace(self, nodes=tuple(nodes))
+
+    def members(self, name: str, inside: tuple[str, ...] = ()) -> dict[str, float]:
+        """The nodes whose logits this one's are made of, with their shares. Blends in a circle have none."""
+        if not isinstance(self.node(name), Blend):
+            return {name: 1.0}
+        edges = [
+            e for e in self.edges if e.receiver == name and e.source not in (LABEL, name) and not e.is_cut
+        ]
+        found: dict[str, float] = {}
+        for edge in edges:
+            if edge.source in inside or not (parts := self.members(edge.source, (*inside, name))):
+                return {}
+            for part, share in parts.items():
+                found[part] = found.get(part, 0.0) + share * edge.weight / sum(each.weight for each in edges)
+        return found
+
+    @property
+    def target_model(self) -> str | None:
+        """For a blend, that of its first member."""
+        names = (self.node(name).follows or name for name in self.members(self.target))
+        return next((node.model for node in map(self.node, names) if isinstance(node, Network)), None)
 
     @property
     def models(self) -> list[str]:
         """In the order of the nodes, and as `--aux-models` names them."""
         return [node.network for node in self.nodes if node.network]
+
+    def values(self, key: str) -> list[str]:
+        """Of one setting of its nodes, where it is given."""
+        return [node.settings[key] for node in self.nodes if key in node.settings]
 
     @property
     def embeds(self) -> bool:
@@ -109,6 +152,7 @@ def _validate_node(graph: Graph, node: Node, names: list[str]) -> None:
     place = f"node {node.name!r}"
     if node.name in (LABEL, "") or names.count(node.name) > 1:
         raise InputError(f"{place}: each node needs a name of its own, and {LABEL!r} stands for the labels.")
+    node.validate(place)
     if node.name == graph.target and not node.takes_edges:
         raise InputError(f"{place}: the target is trained, so it takes a model, not {node.key()}.")
     if node.follows:
@@ -125,6 +169,10 @@ def _validate_edge(graph: Graph, edge: Edge, place: str, names: list[str]) -> No
         in_range(f"{place}, {key}", getattr(edge, key), *NUMBER_RANGES[key])
     if not edge.is_cut and not (receiver := graph.node(edge.receiver)).takes_edges:
         raise InputError(f"{place}, to: {edge.receiver!r} takes no edges in, as its kind is {receiver.kind}.")
+    if isinstance(graph.node(edge.receiver), Blend) and not edge.is_cut:
+        if edge.source in (LABEL, edge.receiver) or edge != Edge(*edge[:2], weight=edge.weight):
+            raise InputError(f"{place}: an edge into a blend comes from another node, and has only a weight.")
+        return
     if edge.source == LABEL:
         if edge.loss or edge.view not in ("", "labelled"):
             raise InputError(

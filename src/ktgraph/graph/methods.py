@@ -7,8 +7,9 @@ from typing import Any
 
 from ktgraph.graph.canonical import require_trainable
 from ktgraph.graph.files import from_dict, read_graph
+from ktgraph.graph.found import FOUND
 from ktgraph.graph.graph import LABEL, Graph, validate
-from ktgraph.graph.nodes import EMA, RUN_PREFIX, TARGET, Network
+from ktgraph.graph.nodes import NOT_MODELS, RUN_PREFIX, TARGET, Network
 from ktgraph.models.registry import find_model
 from ktgraph.utils.errors import InputError, at
 
@@ -140,7 +141,16 @@ def fallback(has_backbone: bool) -> str:
 
 def known_methods() -> dict[str, str]:
     """Each known method's name and summary."""
-    return {name: (inspect.getdoc(method) or "").partition("\n")[0] for name, method in METHODS.items()}
+    return _summaries(METHODS)
+
+
+def found_methods() -> dict[str, str]:
+    """The same for those that ktgraph's own searches found. Some need a backbone."""
+    return _summaries(FOUND)
+
+
+def _summaries(methods: Mapping[str, Method]) -> dict[str, str]:
+    return {name: (inspect.getdoc(method) or "").partition("\n")[0] for name, method in methods.items()}
 
 
 def load_graph(method: GraphLike, aux_models: Sequence[str] = ()) -> Graph:
@@ -149,10 +159,10 @@ def load_graph(method: GraphLike, aux_models: Sequence[str] = ()) -> Graph:
         return validate(method)
     if isinstance(method, Mapping):
         return from_dict(dict(method))
-    if isinstance(method, str) and method in METHODS:
-        return validate(METHODS[method](next((model for model in aux_models if model != EMA), None)))
+    if isinstance(method, str) and method in (named := FOUND | METHODS):
+        return validate(named[method](next((model for model in aux_models if model not in NOT_MODELS), None)))
     if not Path(method).is_file():
-        raise InputError(f"{str(method)!r} is neither a graph file nor one of {', '.join(METHODS)}.")
+        raise InputError(f"{str(method)!r} is neither a graph file nor one of {', '.join(METHODS | FOUND)}.")
     return read_graph(Path(method))
 
 
@@ -160,8 +170,9 @@ def trainable_graph(method: GraphLike, model: str | None, aux_models: Iterable[s
     """The graph, refused unless it can be trained, with `model` as the target and wherever none is named."""
     graph = load_graph(method, tuple(aux_models))
     with at(method if isinstance(method, str | Path) else "the graph"):
-        require_trainable(graph)
         for node in graph.nodes:
             if isinstance(node, Network) and node.model:
                 find_model(node.model, f"node {node.name!r}, model")
-    return graph.with_target_model(model).with_model(model) if model else graph
+        graph = graph.with_target_model(model).with_model(model) if model else graph
+        require_trainable(graph)
+    return graph

@@ -12,13 +12,20 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from ktgraph.utils.errors import InputError
+from ktgraph.models.layout import LAYERS, OUTPUT
+from ktgraph.models.registry import is_head, is_solved
+from ktgraph.utils.errors import InputError, in_range, one_of
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 TARGET = "target"
 EMA, RUN_PREFIX = "ema", "run:"  # in a list of models: an EMA node of the target, and a finished run
+BLEND, MEAN = "blend", "mean"  # the first stands in a list of models too
+READS = ("backbones", "layers")  # the fields that say what a head reads
+ALL = "all"  # of the backbones, or of a backbone's layers
+NODE_NUMBERS = {"lr": (1e-6, 1e6), "decay": (0, 1e6), "focus": (0, 1000)}
+NOT_MODELS = (EMA, BLEND)
 FIRST_KEYS = ("model", "ema_of", "checkpoint")  # keys hash these by position
 
 
@@ -45,6 +52,10 @@ class Node(ABC):
     @property
     def follows(self) -> str | None:
         return None
+
+    @property
+    def takes_steps(self) -> bool:
+        return False
 
     @property
     @abstractmethod
@@ -75,12 +86,25 @@ class Node(ABC):
         """With its paths made absolute."""
         return self
 
+    def normalised(self) -> Self:
+        """With every setting that has no effect at its default."""
+        return self
+
+    def validate(self, place: str) -> None:
+        for key in self.settings.keys() & NODE_NUMBERS.keys():
+            in_range(f"{place}, {key}", getattr(self, key), *NODE_NUMBERS[key])
+
 
 @dataclass(frozen=True)
 class Network(Node):
-    """It takes steps on the losses of its incoming edges. With no `model`, it has the target's."""
+    """It learns from its incoming edges, in steps or in closed form. With no `model`, it has the target's."""
 
     model: str | None = None
+    backbones: str = ALL  # those that a head reads, by name or by number, joined with +
+    layers: str = OUTPUT  # the same, of each backbone
+    focus: float = 10.0  # how much a solved head favours the layers that fit the labels
+    lr: float = 1.0  # times the run's
+    decay: float = 1.0  # times the run's weight decay, or a solved head's penalty
     kind, title, takes_edges = "trained", "auxiliary", True
 
     @property
@@ -90,6 +114,23 @@ class Network(Node):
     @property
     def phrase(self) -> str:
         return "the target" if self.name == TARGET else f"network {self.name}"
+
+    @property
+    def takes_steps(self) -> bool:
+        return self.takes_edges and not is_solved(self.model)
+
+    def normalised(self) -> Self:
+        changes: dict[str, Any] = {key: "+".join(sorted(set(joined(getattr(self, key))))) for key in READS}
+        changes |= {key: float(getattr(self, key)) for key in NODE_NUMBERS}
+        if self.model:
+            idle = ["lr"] if is_solved(self.model) else ["focus", *(() if is_head(self.model) else READS)]
+            changes |= {key: getattr(Network, key) for key in idle}
+        return replace(self, **changes)
+
+    def validate(self, place: str) -> None:
+        super().validate(place)
+        for layer in joined(self.layers):
+            one_of(f"{place}, layers", layer, (ALL, *LAYERS))
 
 
 @dataclass(frozen=True)
@@ -143,7 +184,28 @@ class Ema(Follower):
         return ema_rate
 
 
-NODE_KINDS: tuple[type[Node], ...] = (Network, Ema, Checkpoint)
+@dataclass(frozen=True)
+class Blend(Node):
+    """Its logits are the mean of its sources', each weighted as its edge is. It has no weights of its own."""
+
+    blend: str
+
+    kind, title, takes_edges = BLEND, BLEND, True
+
+    @property
+    def phrase(self) -> str:
+        return f"the blend {self.name}"
+
+    def validate(self, place: str) -> None:
+        one_of(f"{place}, blend", self.blend, [MEAN])
+
+
+NODE_KINDS: tuple[type[Node], ...] = (Network, Ema, Checkpoint, Blend)
+
+
+def joined(names: str) -> list[str]:
+    """From `A+B`."""
+    return [name.strip() for name in names.split("+")]
 
 
 @lru_cache(maxsize=1024)  # counting a space asks a few nodes many thousand times
@@ -163,6 +225,8 @@ def kind_with(keys: Collection[str]) -> type[Node]:
 
 def node_of(name: str, model: str | None) -> Node:
     """From an entry of a list of models."""
+    if model == BLEND:
+        return Blend(name, MEAN)
     is_run = model and model.startswith(RUN_PREFIX)
     return Checkpoint(name, model.removeprefix(RUN_PREFIX)) if model and is_run else Network(name, model)
 

@@ -14,6 +14,7 @@ from ktgraph.data.names import class_key
 from ktgraph.data.scoring import LabelledImages, labelled_images, listing_to_score
 from ktgraph.inference.loading import has_seen
 from ktgraph.inference.predict import Predictor
+from ktgraph.inputs.features import FeatureCache
 from ktgraph.store.results import RunFolder, RunLike, open_run
 from ktgraph.utils.console import progress, say
 from ktgraph.utils.errors import InputError
@@ -92,10 +93,17 @@ def _classify(
             f"--data has the classes {quoted(images.classes, 5)}, and {run.folder} knows none of "
             f"them. Its own are {quoted(run.classes, 5)}."
         )
-    predictor, chosen = Predictor(run, device), []
-    with progress("Scoring", len(images.labels)) as advance:
-        for start in range(0, len(images.labels), predictor.batch):
-            chosen.append(predictor(images.images[start : start + predictor.batch]).argmax(1))
+    predictor, chosen, rows = Predictor(run, device), [], np.arange(len(images.labels))
+    # Cached, as the same images often score one model after another.
+    settings = replace(run.settings, draws=1, backbone_precision="fp32", device=str(predictor.device.torch))
+    features = {
+        backbone.spec.key: FeatureCache(backbone, images, settings, rows[:0], rows).fill(lambda: None)[0]
+        for backbone in predictor.model.backbones
+    }
+    with progress("Scoring", len(rows)) as advance:
+        for batch in (slice(start, start + predictor.batch) for start in rows[:: predictor.batch]):
+            known = {key: table[batch] for key, table in features.items()}
+            chosen.append(predictor(images.images[batch], known).argmax(1))
             advance(len(chosen[-1]))
     return positions(run.classes, classes)[np.concatenate(chosen)]
 

@@ -1,34 +1,36 @@
 """The tensors of a finished run: its model, and the images whose labels it saw."""
 
 import json
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ktgraph.config import plugins
 from ktgraph.data.images.copies import WIDTH, Signatures, has_copy_among
-from ktgraph.models.classifier import Classifier, restored_classifier
+from ktgraph.models.classifier import DeliveredModel, restored_classifier
 from ktgraph.models.weights import load_tensors
 from ktgraph.store.folders import SEEN, SIGNATURES, WEIGHTS
+from ktgraph.store.migrations import migrated_weights
 from ktgraph.store.results import RunFolder
 from ktgraph.utils.console import say
 from ktgraph.utils.hashing import Hashes
 
-_loaded: WeakKeyDictionary[RunFolder, Classifier] = WeakKeyDictionary()
 
-
-def classifier_of(run: RunFolder) -> Classifier:
+def classifier_of(run: RunFolder) -> DeliveredModel:
     """In fp32. It is read once, and kept for as long as `run` is."""
-    if run not in _loaded:
-        model, then = run.layout.model, run.manifest.dependencies
-        if any(then.get(name, now) != now for name, now in plugins.source_hashes([model], "model").items()):
-            say(
-                f"The code of the model {model!r} has been edited since {run.folder} was trained. If the edit "
-                "changes what the model computes, its answers are not those that were scored."
-            )
-        _loaded[run] = restored_classifier(run.layout, len(run.classes), load_tensors(run.folder / WEIGHTS))
-    return _loaded[run]
+    if run.loaded is None:
+        then = run.manifest.dependencies
+        for model in dict.fromkeys(member.model for member in run.layout.members):
+            if any(
+                then.get(name, now) != now for name, now in plugins.source_hashes([model], "model").items()
+            ):
+                say(
+                    f"The code of the model {model!r} has been edited since {run.folder} was trained. If the "
+                    "edit changes what the model computes, its answers are not those that were scored."
+                )
+        weights = migrated_weights(load_tensors(run.folder / WEIGHTS))
+        run.loaded = restored_classifier(run.layout, len(run.classes), weights)
+    return run.loaded
 
 
 def seen_by(run: RunFolder) -> tuple[Hashes, Signatures]:

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from ktgraph.data.images.parallel import decode_files
 from ktgraph.devices.kinds import choose_device, device_named
 from ktgraph.devices.limits import keep_freed_memory
 from ktgraph.inference.loading import classifier_of
+from ktgraph.models.classifier import DeliveredModel
 from ktgraph.models.networks import as_input, placed
 from ktgraph.store.results import RunFolder, RunLike, open_run
 from ktgraph.utils.console import say
@@ -36,14 +37,19 @@ class Predictor:
 
     def __init__(self, run: RunFolder, device: str | None = None) -> None:
         keep_freed_memory()
-        self._device = device_named(choose_device(device))
-        self._classifier = placed(classifier_of(run), self._device.torch)
-        pixels = run.layout.backbone.size**2 if run.layout.backbone else math.prod(run.settings.decoded_size)
-        self.batch = min(max(16, BATCH_PIXELS // pixels), 1024) * self._device.batch_scale
+        self.device = device_named(choose_device(device))
+        self.model: DeliveredModel = placed(classifier_of(run), self.device.torch)
+        pixels = max([math.prod(run.settings.decoded_size), *(each.size**2 for each in run.layout.backbones)])
+        self.batch = min(max(16, BATCH_PIXELS // pixels), 1024) * self.device.batch_scale
 
     @torch.no_grad()
-    def __call__(self, images: NDArray[np.uint8]) -> NDArray[np.float32]:
-        return self._classifier(as_input(self._device.put(images))).softmax(-1).cpu().numpy()
+    def __call__(
+        self, images: NDArray[np.uint8], features: Mapping[str, Any] | None = None
+    ) -> NDArray[np.float32]:
+        """The backbones' `features` of these images may be known already."""
+        x = as_input(self.device.put(images))
+        known = {key: self.device.put(values).float() for key, values in (features or {}).items()}
+        return self.model.after_backbones(x, known or self.model.features(x)).softmax(-1).cpu().numpy()
 
 
 def predictions(
@@ -52,7 +58,7 @@ def predictions(
     """One prediction at a time, so that memory does not grow with the number of images."""
     run = open_run(run)
     reading = Reading(texts("--exclude", exclude))
-    decoded, predictor = _decoded(run, images, reading), Predictor(run, device)
+    decoded, predictor = decoded_images(run, images, reading), Predictor(run, device)
     notes: list[str] = []
     while batch := list(itertools.islice(decoded, predictor.batch)):
         paths, pixels = zip(*batch, strict=True)
@@ -93,7 +99,9 @@ def label_next(
     return heapq.nlargest(count, found, key=lambda each: each["probabilities"][likeliest])
 
 
-def _decoded(run: RunFolder, images: Any, reading: Reading) -> Iterator[tuple[str | None, NDArray[np.uint8]]]:
+def decoded_images(
+    run: RunFolder, images: Any, reading: Reading
+) -> Iterator[tuple[str | None, NDArray[np.uint8]]]:
     size, channels, preparation = run.settings.decoded_size, run.layout.channels, run.settings.preparation
     for is_path, alike in itertools.groupby(
         _each(images, size, channels), lambda image: isinstance(image, str | Path)

@@ -1,12 +1,13 @@
 """The kinds of input that a node can read, and the data of one fold that they read it from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, reduce
+from typing import Literal, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ktgraph.config.options import Settings
@@ -15,8 +16,10 @@ from ktgraph.devices.kinds import Device, to_device
 from ktgraph.graph.graph import PAIR
 from ktgraph.inputs.augment import COLUMNS, augment
 from ktgraph.inputs.features import view_names
-from ktgraph.models.classifier import Standardise
-from ktgraph.utils.hashing import Indices, uniform
+from ktgraph.models.layout import Layer
+from ktgraph.models.standardise import Standardise
+from ktgraph.utils.hashing import Indices, hash_bytes, uniform
+from ktgraph.utils.memo import Memo
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +31,38 @@ class FoldData:
     pixels: Tensor
     features: Mapping[str, Tensor]  # views × images × width, by backbone key
     device: Device
+    memo: Memo
+
+    def standardise(self, layer: Layer, *, whitens: bool, layers: int = 1) -> Standardise:
+        def fit() -> Standardise:
+            rows = self.device.put(self._whitened_on if whitens else self.fold.pool)
+            features = self.features[layer.backbone][0, :, layer.columns].index_select(0, rows)
+            return Standardise.of(features, whitens=whitens, layers=layers)
+
+        pool = self.whitening if whitens else (id(self.features), self.fingerprints[1])
+        return self.memo(("standardise", pool, layer, whitens, layers), fit)
+
+    def whitened(self, layer: Layer) -> Tensor:
+        """Every image's features of this layer, as solved nodes read them."""
+
+        def compute() -> Tensor:
+            with torch.autocast(self.device.torch.type, enabled=False):
+                return self.standardise(layer, whitens=True)(
+                    self.features[layer.backbone][0, :, layer.columns]
+                )
+
+        return self.memo(("whitened", self.whitening, layer), compute)
 
     @cached_property
-    def standardise(self) -> dict[str, Standardise]:
-        pool = self.device.put(self.fold.pool)
-        return {key: Standardise.of(table[0, pool]) for key, table in self.features.items()}
+    def whitening(self) -> Hashable:
+        """Equal for the folds whose whitened features are."""
+        return id(self.features), hash_bytes(self._whitened_on.tobytes())
+
+    @cached_property
+    def _whitened_on(self) -> Indices:
+        """Where most of the pool is in every fold, that part serves them all."""
+        common = reduce(np.intersect1d, (fold.pool for fold in self.splits.folds))
+        return common if 2 * len(common) > len(self.fold.pool) else self.fold.pool
 
     @cached_property
     def fingerprints(self) -> tuple[str, str]:
@@ -84,17 +114,29 @@ class PixelInput(Input):
 class FeatureInput(Input):
     """A view is a look-up among those that were cached."""
 
-    backbone: str
-    is_standardised: bool = True  # a finished head standardises them in its own way
+    layers: tuple[Layer, ...]
+    form: Literal["raw", "standardised", "whitened"]  # a finished head standardises them in its own way
+
+    def standardise(self, data: FoldData) -> list[Standardise]:
+        whitens = self.form == "whitened"
+        count = 1 if whitens else len(self.layers)
+        return [data.standardise(layer, whitens=whitens, layers=count) for layer in self.layers]
 
     def read(self, data: FoldData, rows: Indices, views: Indices | int = 0) -> Tensor:
-        table = data.features[self.backbone]
-        raw = table.flatten(0, 1).index_select(0, data.device.put(views * table.shape[1] + rows)).float()
-        return data.standardise[self.backbone](raw) if self.is_standardised else raw
+        if self.form == "whitened":  # a solved head knows each image as it is, and no other view
+            return torch.cat([data.whitened(layer)[data.device.put(rows)] for layer in self.layers], 1)
+        places = data.device.put(views * len(data.splits.images) + rows)
+        parts = [
+            data.features[layer.backbone].flatten(0, 1)[:, layer.columns].index_select(0, places).float()
+            for layer in self.layers
+        ]
+        if self.form == "standardised":
+            parts = [module(part) for module, part in zip(self.standardise(data), parts, strict=True)]
+        return torch.cat(parts, 1)
 
     def view(self, data: FoldData, chosen: Selection, settings: Settings) -> Tensor:
         weak, strong = map(len, view_names(settings.draws))
-        first, count = (weak, strong) if chosen.is_strong else (0, weak)
+        first, count = (weak, strong) if chosen.is_strong and strong else (0, weak)
         chances = uniform(chosen.seed, chosen.positions, 1)[:, 0]
         views = first + (chances * count).astype(np.int64)
         if chosen.tensor == PAIR:  # the second is another strong view or, if only one is cached, a weak one

@@ -1,38 +1,24 @@
-"""The delivered model: the target, with its backbone if it is a head, and its probe if no labels trained it."""
+"""The delivered model: one target or a blend of several, with the backbones that the heads among them read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ktgraph.models.layout import ModelLayout
+from ktgraph.models.backbones import Backbone
+from ktgraph.models.layout import MemberLayout, ModelLayout
 from ktgraph.models.networks import build_network
 from ktgraph.models.projector import logits_and_features
 from ktgraph.models.registry import find_model
-from ktgraph.models.timm_models import Backbone, restoring
+from ktgraph.models.standardise import Standardise
+from ktgraph.models.timm_models import restoring
 
 NEIGHBOURS, TEMPERATURE = 20, 0.07
 NO_VOTES = 1e-20  # keeps the logits finite
 
-
-class Standardise(nn.Module):
-    """Centres features on the pool's mean and gives every backbone's the same length, so one step size suits."""
-
-    LENGTH = 14.0
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.centre = nn.Buffer(torch.zeros(width))
-
-    @classmethod
-    def of(cls, features: Tensor) -> "Standardise":
-        module = cls(features.shape[1]).to(features.device)
-        module.centre.copy_(features.mean(0, dtype=torch.float32))
-        return module
-
-    def forward(self, features: Tensor) -> Tensor:
-        return F.normalize(features.float() - self.centre) * self.LENGTH
+Features = Mapping[str, Tensor]  # by backbone key
 
 
 class NearestNeighbours(nn.Module):
@@ -62,43 +48,75 @@ class NearestNeighbours(nn.Module):
         return (votes * self.worth + NO_VOTES).log()
 
 
-class Classifier(nn.Module):
-    """Maps `networks.as_input` of decoded images to logits."""
+class Member(nn.Module):
+    """One target, with its probe if no labels trained it."""
 
     def __init__(
         self,
+        layout: MemberLayout,
         network: nn.Module,
-        backbone: Backbone | None,
-        standardise: Standardise | None,
-        offsets: Tensor | None,
-        probe: NearestNeighbours | None,
+        standardise: Sequence[Standardise] = (),
+        offsets: Tensor | None = None,
+        probe: NearestNeighbours | None = None,
     ) -> None:
         super().__init__()
-        self.probe = probe
-        self.backbone, self.standardise, self.network = backbone, standardise, network
+        self.layout, self.network, self.probe = layout, network, probe
+        self.standardise = nn.ModuleList(standardise)
         self.offsets: Tensor | None
         self.register_buffer("offsets", offsets)  # see scoring.rare_class_offsets
-        self.eval()
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.after_backbone(self.backbone(x) if self.backbone else x)
+    def read(self, features: Features) -> Tensor:
+        pairs = zip(self.layout.layers, self.standardise, strict=True)
+        return torch.cat([module(features[layer.backbone][:, layer.columns]) for layer, module in pairs], 1)
 
-    def after_backbone(self, x: Tensor) -> Tensor:
-        x = self.standardise(x) if self.standardise else x
+    def forward(self, pixels: Tensor | None, features: Features) -> Tensor:
+        x = self.read(features) if self.layout.layers else pixels
+        assert x is not None
         if self.probe:
             return self.probe(logits_and_features(self.network, self.probe.layer, x)[1][:, 0])
         return self.network(x) if self.offsets is None else self.network(x) + self.offsets
 
 
-def restored_classifier(layout: ModelLayout, classes: int, weights: Mapping[str, Tensor]) -> Classifier:
-    find_model(layout.model, "the run's model")
-    with restoring():
-        network = build_network(layout.model, layout.inputs, classes)
-    backbone, probe = Backbone(layout.backbone) if layout.backbone else None, None
-    if layout.probe is not None:
-        parts = (weights[f"probe.{name}"] for name in ("centre", "features", "labels", "worth"))
-        probe = NearestNeighbours(layout.probe, *parts)
-    standardise = Standardise(layout.inputs) if backbone else None
-    classifier = Classifier(network, backbone, standardise, weights.get("offsets"), probe)
-    classifier.load_state_dict(weights)
-    return classifier.requires_grad_(False)
+class DeliveredModel(nn.Module):
+    """Maps `networks.as_input` of decoded images to logits, which are the weighted sum of its members'."""
+
+    def __init__(self, backbones: Sequence[Backbone], members: Sequence[Member]) -> None:
+        super().__init__()
+        read = {layer.backbone for member in members for layer in member.layout.layers}
+        self.backbones: Any = nn.ModuleList(each for each in backbones if each.spec.key in read)
+        self.members: Any = nn.ModuleList(members)
+        self.eval()
+
+    @property
+    def reads_pixels(self) -> bool:
+        return not all(member.layout.layers for member in self.members)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.after_backbones(x, self.features(x))
+
+    def features(self, x: Tensor) -> Features:
+        return {backbone.spec.key: backbone(x) for backbone in self.backbones}
+
+    def after_backbones(self, pixels: Tensor | None, features: Features) -> Tensor:
+        first, *others = (member.layout.weight * member(pixels, features) for member in self.members)
+        return sum(others, first)
+
+
+def restored_classifier(layout: ModelLayout, classes: int, weights: Mapping[str, Tensor]) -> DeliveredModel:
+    members = []
+    for number, each in enumerate(layout.members):
+        whitens, probe = find_model(each.model, "the run's model").is_solved, None
+        with restoring():
+            network = build_network(each.model, each.inputs, classes)
+        if each.probe is not None:
+            names = "centre", "features", "labels", "worth"
+            probe = NearestNeighbours(
+                each.probe, *(weights[f"members.{number}.probe.{name}"] for name in names)
+            )
+        standardise = [
+            Standardise(layer.width, whitens=whitens, layers=len(each.layers)) for layer in each.layers
+        ]
+        members.append(Member(each, network, standardise, weights.get(f"members.{number}.offsets"), probe))
+    model = DeliveredModel([Backbone(spec, layout.layers) for spec in layout.backbones], members)
+    model.load_state_dict(weights)
+    return model.requires_grad_(False)

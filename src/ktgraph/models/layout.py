@@ -1,9 +1,14 @@
 """What a stored model is made of, apart from its weights."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ktgraph.utils.files import digest
+
+OUTPUT = "output"
+# A backbone's inner layers are the mean and the maximum over positions, after these shares of its depth.
+DEPTHS = {"1": 0.5, "2": 0.75, "3": 1.0}
+LAYERS = (OUTPUT, *(pooling + depth for depth in DEPTHS for pooling in ("mean", "max")))
 
 
 @dataclass(frozen=True)
@@ -22,10 +27,31 @@ class BackboneSpec:
         return digest(vars(self))
 
 
+class Layer(NamedTuple):
+    """Where one layer's features are among those of its backbone."""
+
+    backbone: str  # a key
+    name: str
+    start: int
+    width: int
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.start, self.start + self.width)
+
+
+@dataclass(frozen=True)
+class MemberLayout:
+    model: str
+    inputs: int  # of the network: channels, or features
+    layers: tuple[Layer, ...] = ()  # those that a head reads
+    probe: str | None = None  # the layer whose input a nearest-neighbour probe reads
+    weight: float = 1.0
+
+
 @dataclass(frozen=True)
 class ModelLayout:
-    model: str
-    inputs: int  # of the network: channels, or a backbone's features
     channels: int  # of the images
-    backbone: BackboneSpec | None
-    probe: str | None = None  # the layer whose input a nearest-neighbour probe reads
+    backbones: tuple[BackboneSpec, ...]
+    layers: tuple[str, ...]  # that each backbone gives
+    members: tuple[MemberLayout, ...]  # several in a blend

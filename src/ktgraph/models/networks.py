@@ -51,7 +51,7 @@ def stacked(singles: Sequence[Module], build: Callable[..., Module]) -> Module:
     return stack
 
 
-def placed(network: nn.Module, device: torch.device) -> nn.Module:
+def placed(network: Module, device: torch.device) -> Module:
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

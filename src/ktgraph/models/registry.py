@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 TIMM_PREFIX = "timm:"
 SCRATCH_SUFFIX = ":scratch"
+RIDGE = "ridge"
 SCRATCH_LR = 0.1
 HEAD_LR = 0.05
 FINE_TUNING_LR = 0.01
@@ -27,6 +28,7 @@ class Model:
     build: Callable[..., nn.Module]
     lr: float = SCRATCH_LR
     is_head: bool = False
+    is_solved: bool = False  # it is fitted in closed form, and takes no steps
     stacks: bool = False  # `build` also takes `copies`; see `stackable`
     is_random: bool = True  # it may have dropout, so each pass is seeded
     can_be_captured: bool = False  # it reads nothing back from the device
@@ -45,7 +47,16 @@ MODELS: dict[str, Model] = {
     **{name: _built_in(_lazy(f"resnets:{name}")) for name in RESNETS},
     "linear": _built_in(_lazy("stackable:LinearHead"), HEAD_LR, is_head=True, stacks=True),
     "mlp": _built_in(_lazy("stackable:MlpHead"), HEAD_LR, is_head=True, stacks=True),
+    RIDGE: _built_in(_lazy("stackable:RidgeHead"), HEAD_LR, is_head=True, is_solved=True, stacks=True),
 }
+
+
+def is_head(name: str | None) -> bool:
+    return name in MODELS and MODELS[name].is_head
+
+
+def is_solved(name: str | None) -> bool:
+    return name in MODELS and MODELS[name].is_solved
 
 
 def find_model(name: str, place: str = "model") -> Model:

@@ -74,6 +74,16 @@ class LinearHead(nn.Linear):
             self.weight /= 20
 
 
+class RidgeHead(nn.Linear):
+    """It holds the weights that a solver finds."""
+
+    def __init__(self, features: int, classes: int, copies: int = 1) -> None:
+        super().__init__(features, copies * classes, bias=False)
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.weight)
+
+
 class MlpHead(nn.Module):
     HIDDEN = 256
 

@@ -2,45 +2,51 @@
 
 import math
 import statistics
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ktgraph.analysis.priors import MOST_GRAPHS
 from ktgraph.config.options import SearchOptions, Settings
 from ktgraph.config.plugins import is_plugin
 from ktgraph.data.dataset import Dataset
-from ktgraph.execution.pace import Pace, backbone_slowness, slowness
-from ktgraph.graph.canonical import canonical, key_of_canonical, labels_reach_target
+from ktgraph.execution.pace import Pace, Sizes, backbone_slowness, slowness
+from ktgraph.graph.canonical import canonical, is_trainable, key_of_canonical, labels_reach_target
 from ktgraph.graph.graph import Graph
 from ktgraph.graph.methods import METHODS, REFERENCE, fallback, load_graph
-from ktgraph.graph.nodes import EMA
-from ktgraph.models.registry import MODELS, TIMM_PREFIX
-from ktgraph.searching.finals import closing_seconds
+from ktgraph.graph.nodes import ALL, BLEND, EMA, NOT_MODELS, TARGET
+from ktgraph.models.registry import MODELS, RIDGE, TIMM_PREFIX, is_head, is_solved
+from ktgraph.searching.finals import DELIVERY_SECONDS, closing_seconds
 from ktgraph.searching.verdict import FEWEST_VALIDATED
 from ktgraph.space.space import Space
 from ktgraph.store.manifests import FinalsSize
 from ktgraph.training.defaults import (
     EMBEDDING_HEAD,
+    Needs,
     Setup,
     default_weight_decay,
-    fastest_precision,
     full_length,
     resolve,
     rounded,
+    step_precision,
 )
+from ktgraph.training.limits import within_limits
 from ktgraph.training.preparing import uncached_seconds
-from ktgraph.training.sizing import fit_pool, preparing_seconds
+from ktgraph.training.sizing import fit_backbones, fit_pool, pool_size, preparing_seconds
 from ktgraph.utils.console import say
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.text import duration
 
 DEFAULT_BUDGET = 600.0
-PREPARING_SHARE = 0.5
+PREPARING_SHARE, SOLVED_PREPARING_SHARE, LEAST_SEARCH_SHARE = 0.5, 0.75, 0.15
 START_SECONDS = 4.0
 FEWEST_STEPS, FEWEST_STEPS_BY_DEFAULT = 30, 100
 DECENT_SHARE, DECENT_STEPS = 0.1, 300  # of the full length; below both, a smaller search does better
 SAMPLED_GRAPHS = 12
 FEWEST_KNOWN = 8
+FEWEST_FAVOURED, MOST_FAVOURED, RUNS_FOR_EACH_FAVOURED = 2, 8, 8  # graphs of the prior
+SOLVED_CHALLENGERS, REDRAWN_SEEDS = 4, 3
 KNOWN_SHARE = 1 / 3  # of the runs; further known methods join while they stay within it
 
 
@@ -52,7 +58,10 @@ class Effort(NamedTuple):
 
     def finals(self, given: SearchOptions) -> FinalsSize:
         return FinalsSize(
-            seeds=given.get("finals", self.seeds), challengers=self.challengers, known=self.known
+            seeds=given.get("finals", self.seeds),
+            challengers=self.challengers,
+            known=self.known,
+            favoured=(self.challengers + 1) // 2,
         )
 
 
@@ -66,6 +75,7 @@ class Fit(NamedTuple):
     finals: FinalsSize
     budget: float | None
     slowness: float
+    favoured: int  # how many of the prior's graphs there is time for
 
 
 def known_graphs(settings: Settings) -> dict[str, tuple[str, Graph]]:
@@ -74,8 +84,10 @@ def known_graphs(settings: Settings) -> dict[str, tuple[str, Graph]]:
     for name in METHODS:
         by_default = (not settings.methods or is_plugin("method", name)) and _uses_labels(name)
         if by_default or name in settings.methods:
-            form = canonical(load_graph(name, settings.aux_models).with_model(settings.model))
-            found.setdefault(key_of_canonical(form), (name, form))
+            graph = load_graph(name, settings.aux_models).with_model(settings.model)
+            form = canonical(graph.with_target_reading(settings.target_backbones))
+            if is_trainable(form) or not is_solved(settings.model):  # a solved head has no moving average
+                found.setdefault(key_of_canonical(form), (name, form))
     return found
 
 
@@ -113,13 +125,34 @@ class _Size:
         return self.fixed + self.each_step * steps
 
 
-def fit_to_budget(data: Dataset, given: SearchOptions, space: Space, spent: float) -> Fit:
+def fit_to_budget(data: Dataset, given: SearchOptions, space: Space, started: float) -> Fit:
+    """With many tasks, the budget only says when to stop."""
+    if "tasks" in given:
+        unhurried: Any = {"trials": LARGE_EFFORT.full_runs} | {
+            k: v for k, v in given.items() if k not in ("tasks", "budget")
+        }
+        default = None if "trials" in given or given.get("strategy") == "exhaustive" else DEFAULT_BUDGET
+        return fit_to_budget(data, unhurried, space, started)._replace(budget=given.get("budget", default))
     budget = given.get("budget")
     unlimited = not budget and ("trials" in given or given.get("strategy") == "exhaustive")
-    setup = resolve(given, data, space.models if space.models_are_chosen else (), embeds=space.embeds)
-    if setup.backbone and not unlimited:
-        setup = replace(setup, backbone_slowness=backbone_slowness(setup.backbone, setup.costs))
-    setup = fit_pool(setup, data, given, PREPARING_SHARE * (budget or DEFAULT_BUDGET))
+    needs = Needs.of([space], space.models if space.models_are_chosen else (), embeds=space.embeds)
+    setup = resolve(given, data, needs)
+    if setup.backbones and not unlimited:
+        setup = replace(setup, backbone_slowness=backbone_slowness(setup.backbones, setup.costs))
+    spent, share = (
+        time.monotonic() - started,
+        PREPARING_SHARE if setup.takes_steps else SOLVED_PREPARING_SHARE,
+    )
+    # What has been spent counts only if it is a lot, such as for downloads, so that a command plans the same each time.
+    allowed = min(
+        share * (budget or DEFAULT_BUDGET), (1 - LEAST_SEARCH_SHARE) * ((budget or math.inf) - spent)
+    )
+    setup = within_limits(fit_backbones(setup, data, given, budget and max(allowed, 1e-3)), data)
+    setup = fit_pool(setup, data, given, allowed)
+    if (reads := setup.settings.target_backbones) != ALL:
+        space = space.with_choices({f"{TARGET}.backbones": (reads,)})
+    if not setup.takes_steps:
+        return _solved_fit(setup, space, data, given, None if unlimited else budget or 0, spent)
     is_free = unlimited and "steps" in given
     factor = 1.0 if is_free else slowness(setup.costs)
     start, preparing = max(spent, START_SECONDS * factor), preparing_seconds(setup, data)
@@ -135,7 +168,7 @@ def fit_to_budget(data: Dataset, given: SearchOptions, space: Space, spent: floa
     if budget and size.steps_in(seconds) < fewest:
         # A larger budget also prepares more images, up to its share.
         needed = start + size.seconds(fewest)
-        enough = 1.25 * max(needed + preparing, needed / (1 - PREPARING_SHARE) if setup.backbone else 0)
+        enough = 1.25 * max(needed + preparing, needed / (1 - PREPARING_SHARE) if setup.backbones else 0)
         raise InputError(
             f"--budget {duration(budget)} is too small for a search with {model} on this data and "
             f"machine. About {duration(enough)} would do; fewer --steps or a smaller --model need less."
@@ -156,7 +189,49 @@ def fit_to_budget(data: Dataset, given: SearchOptions, space: Space, spent: floa
             f"With a new --out, --budget {longer} allows {decent:,.0f}."
         )
     setup = size.setup.changed(steps=steps, methods=_methods(space, runs))
-    return Fit(setup, size.space, effort.finals(given), budget, factor)
+    favoured = int(min(max(FEWEST_FAVOURED, runs / RUNS_FOR_EACH_FAVOURED), MOST_FAVOURED))
+    return Fit(setup, size.space, effort.finals(given), budget, factor, favoured)
+
+
+def _solved_fit(
+    setup: Setup, space: Space, data: Dataset, given: SearchOptions, budget: float | None, spent: float
+) -> Fit:
+    """Graphs are cheap here, so all known methods are tried, and all the prior's graphs go to the finals.
+
+    A `budget` of 0 stands for the default.
+    """
+    if not space.models_are_chosen:
+        space = space.with_models([setup.settings.model, *[BLEND] * (BLEND in space.models)])
+    setup = setup.changed(steps=given.get("steps", 1), methods=_methods(space, math.inf), cross_validate=True)
+    hides = data.options["labels"] is not None and not data.validates_on_labels
+    seeds = given.get(
+        "finals", REDRAWN_SEEDS if hides else 1
+    )  # on the same labels, a solved graph only repeats
+    finals = FinalsSize(
+        seeds=seeds, challengers=MOST_GRAPHS + SOLVED_CHALLENGERS, known=2, favoured=MOST_GRAPHS
+    )
+    folds, labels = (
+        data.possible_folds,
+        data.counts["labelled"] + data.counts["val"] * data.validates_on_labels,
+    )
+    sizes = Sizes(
+        labels, labels + pool_size(setup.settings, data), labels if folds > 1 else data.counts["val"]
+    )
+    pace, known = Pace(setup.costs, folds, sizes), [form for _, form in known_graphs(setup.settings).values()]
+    solving = 2 * pace.cohort(known, 1) + setup.costs.whitening_seconds(sizes.pool) + DELIVERY_SECONDS
+    preparing = preparing_seconds(setup, data)
+    if (
+        budget
+        and spent + solving + preparing > budget
+        and spent + solving + uncached_seconds(setup, data) > budget
+    ):
+        enough = duration(1.25 * (spent + solving + preparing))
+        raise InputError(
+            f"--budget {duration(budget)} is too small for this data and machine. About {enough} would do."
+        )
+    if budget == 0:
+        budget = max(DEFAULT_BUDGET, 60 * math.ceil(1.25 * (spent + 5 * solving + preparing) / 60))
+    return Fit(setup, space, finals, budget, 1.0, MOST_GRAPHS)
 
 
 def _ladder(
@@ -174,7 +249,7 @@ def _ladder(
             rungs += [(models[-1], False, effort) for effort in EFFORTS]
     for (model, aux), cross_validate, effort in rungs:
         sized = space if space.models_are_chosen else space.with_models(aux)
-        heads = tuple(name for name in aux if name != EMA) if setup.backbone else ()
+        heads = tuple(name for name in aux if name not in NOT_MODELS) if setup.backbones else ()
         changed = setup.changed(
             model=model,
             weight_decay=given.get("weight_decay", default_weight_decay(model, data)),
@@ -182,7 +257,7 @@ def _ladder(
             aux_models=given.get("aux_models", heads),
             # A finished run has seen labels, and under cross-validation every label would validate.
             cross_validate=cross_validate and not setup.models.teachers,
-            precision=given.get("precision", fastest_precision(setup, [model, *sized.models])),
+            precision=step_precision(setup, given, [model, *sized.models]),
         )
         yield changed, sized, effort
 
@@ -190,8 +265,10 @@ def _ladder(
 def _models(setup: Setup, given: SearchOptions, space: Space) -> list[tuple[str, list[str]]]:
     """Target and auxiliary models, largest first."""
     model, average = setup.settings.model, [EMA] * (EMA in space.models)
-    if setup.backbone:
-        heads = [name for name in MODELS if MODELS[name].is_head]
+    if setup.backbones:
+        if not (is_head(model) or space.embeds):  # the best teacher of a network, from one view of each image
+            return [(model, [RIDGE, *average])]
+        heads = [name for name in MODELS if is_head(name) and not is_solved(name)]
         return [(model, [*([EMBEDDING_HEAD] if space.embeds else heads), *average])]
     sizes = [] if model == "tiny" or model.startswith(TIMM_PREFIX) else [(model, space.models)]
     sizes.append((model, [model, *average]))
@@ -206,17 +283,20 @@ def _size(
     settings, finals, trials = setup.settings, effort.finals(given), given.get("trials")
     folds = data.possible_folds if settings.cross_validate else 1
     validated = data.counts["val"] + data.counts["labelled"] * (folds > 1)
+    sizes = Sizes(data.counts["labelled"], data.counts["labelled"] + pool_size(settings, data), validated)
     known = dict(known_graphs(settings).values())
     if validated < FEWEST_VALIDATED:
-        methods, runs = [known[REFERENCE], known[fallback(bool(setup.backbone))]], 0
+        methods, runs = [known[REFERENCE], known[fallback(bool(setup.backbones))]], 0
     else:
         methods = list(known.values())[:trials]
         runs = effort.full_runs if trials is None else min(effort.full_runs, trials - len(methods))
     sample = space.sample(SAMPLED_GRAPHS * bool(runs), settings.model)
+    if validated < FEWEST_VALIDATED and not setup.backbones:  # the prior's graphs are all that is tried
+        methods += space.sample(FEWEST_FAVOURED, settings.model)
     finalists = methods[: 1 + finals.known] + sample[: finals.challengers]
 
     def seconds(steps: int) -> float:
-        pace = Pace(setup.changed(steps=steps).costs, folds, validated, factor)
+        pace = Pace(setup.changed(steps=steps).costs, folds, sizes, factor)
         total = pace.cohort(methods, steps) + finals.seeds * pace.cohort(finalists, steps)
         if sample:
             teachers = pace.cohort(sample, 0) - pace.scoring(len(sample) * validated)
@@ -225,7 +305,7 @@ def _size(
             pace, finalists, finals.seeds, data.validates_on_labels, data.counts["test"]
         )
 
-    fixed, ideal = seconds(0), full_length(settings, data)
+    fixed, ideal = seconds(0), full_length(setup, data)
     decent = given.get("steps", min(ideal, max(DECENT_SHARE * ideal, DECENT_STEPS)))
     each_step, is_reduced = (seconds(1000) - fixed) / 1000, bool(runs) and effort != EFFORTS[0]
     return _Size(setup, space, effort, fixed, each_step, ideal, decent, is_reduced, len(methods) + runs)

@@ -7,16 +7,19 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ktgraph.analysis.priors import MERITS
 from ktgraph.engine.clock import OutOfTime
 from ktgraph.engine.jobs import Job, Outcome
 from ktgraph.engine.plan import plan_of
 from ktgraph.engine.teachers import teacher_jobs
+from ktgraph.engine.trainer import REDRAWN
 from ktgraph.execution.executor import Executor, Finished
 from ktgraph.execution.pace import Pace
 from ktgraph.execution.packing import balance, divide, pack
 from ktgraph.graph.graph import Graph
+from ktgraph.models.registry import find_model
 from ktgraph.models.weights import saved_step
 from ktgraph.searching.progress import Progress
 from ktgraph.searching.state import Proposal, SearchState
@@ -36,6 +39,7 @@ FEWEST_IN_A_TURN = 8  # graphs for each further worker, when they work in step
 MOST_AT_ONCE = 256  # graphs, so that some workers start while work is still being found for others
 MOST_FAILURES = 30  # in a row, divergence aside
 NARROWED_SEEDS = 5
+MOST_KEPT_LOGITS = 5_000_000  # of one trial
 DIVERGED, OUTDATED = "diverged", "trained with outdated EMA statistics"
 
 
@@ -82,12 +86,30 @@ class Coordinator(ExitStack):
         will_narrow = len(records.rounds()) < self.stored.rounds  # undone ones count, so that an undo holds
         round, size = records.current_round(), self.stored.format
         if round.parent and self.stored.finals is None and not will_narrow:
-            size = FinalsSize(seeds=NARROWED_SEEDS, challengers=min(size.challengers, 2), known=1)
+            size = FinalsSize(
+                seeds=size.seeds if settings.is_solved else NARROWED_SEEDS,
+                challengers=min(size.challengers, 2),
+                known=1,
+            )
         self.finals_size, self.budget = size, round.budget or math.inf
         own = settings.model, settings.steps, settings.seed, manifest.known_methods
-        self.state = SearchState(records, *own, will_narrow=will_narrow, has_finals=bool(size.seeds))
+        belief, validation = self.stored.belief, self.trainer.validation
+        self.state = SearchState(
+            records,
+            *own,
+            will_narrow=will_narrow,
+            has_finals=bool(size.seeds),
+            favoured={
+                k: v for k, v in zip(belief.keys, belief.mean, strict=True) if k not in manifest.known_methods
+            },
+            is_solved=settings.is_solved,
+            images=validation.effective_size,
+        )
+        # Small models are blended, which takes their logits. With many tasks, the result is a graph.
+        is_small = find_model(settings.model).stacks and len(self.trainer.tasks) == 1
+        self.blends = is_small and len(validation.truth) * len(manifest.classes) <= MOST_KEPT_LOGITS
         self.strategy = STRATEGIES[self.stored.strategy](self.state)
-        self.pace, self.folds = (pace, range(len(self.trainer.splits.folds)))
+        self.pace, self.folds = pace, range(len(self.trainer.folds))
         self.progress = self.enter_context(Progress(self.state, lambda: self.spent).open())
         self.push(self._save_seconds)
         self.clock.on_tick, self.clock.deadline = self._on_tick, math.inf
@@ -158,15 +180,23 @@ class Coordinator(ExitStack):
     def job(self, trials: Sequence[Trial], stop: int) -> Job:
         graphs = [self.state.graphs[trial.graph_key] for trial in trials]
         checkpoints = list(map(self.files.checkpoint, trials))
-        return Job(graphs, checkpoints, trials[0].seed, trials[0].steps, stop, self.folds)
+        first, keeps = trials[0], self.blends and trials[0].origin == "final"
+        folds = self.folds if self.has_own_labels(first) else [REDRAWN + first.seed]
+        return Job(graphs, checkpoints, first.seed, first.steps, stop, folds, keeps_logits=keeps)
 
-    def alone(self, job: Job) -> Outcome | None:
-        """For a job of one graph that is no trial. None if it fails, or if time runs out."""
-        try:
-            (finished,) = self.executor.run([job], alone=True)
-        except OutOfTime:
-            return None
-        return next((outcome for outcome in finished.outcomes if not outcome.diverged), None)
+    def has_own_labels(self, trial: Trial) -> bool:
+        """Where labels are hidden, all but the first seed of the finals draw others."""
+        redraws = self.stored.redraws_labels and self.trainer.splits.hidden is not None
+        return not (redraws and trial.origin == "final" and trial.seed != self.state.first_final_seed)
+
+    def alone(self, job: Job) -> list[Outcome]:
+        """For a job whose graphs are no trials. It has no outcomes if one of them fails, or if time runs out."""
+        found: dict[Path, Outcome] = {}
+        with suppress(OutOfTime):
+            for finished in self.executor.run([job], alone=True):
+                found |= zip(finished.job.checkpoints, finished.outcomes, strict=False)
+        outcomes = [found[path] for path in job.checkpoints if path in found and not found[path].diverged]
+        return outcomes if len(outcomes) == len(job.graphs) else []
 
     def _work(self, trials: list[Trial], reserve: Reserve | None) -> None:
         """With a `reserve`, go on to whatever the strategy asks for."""
@@ -321,7 +351,9 @@ class Coordinator(ExitStack):
             leads = trial is best and (trial.score or 0) >= state.to_beat
             if leads or (trial.state == "complete" and trial.origin in ("known", "final")):
                 self.files.keep(trial, outcome)
-        state.save([*outcomes, *failed], {trial.id: outcome.history for trial, outcome in outcomes.items()})
+        state.save(
+            [*outcomes, *failed], {trial.id: self._details(outcome) for trial, outcome in outcomes.items()}
+        )
         self.files.drop_checkpoints(trial for trial in (*outcomes, *failed) if trial.state != "running")
         self._waiting += [trial for trial in outcomes if trial.state == "running"]
         self.progress.working(len(self._segments), self.workers)
@@ -330,8 +362,15 @@ class Coordinator(ExitStack):
         trial = segment.trial._replace(seconds=outcome.seconds, reached=segment.stop, error=None)
         if outcome.diverged:
             return trial._replace(state="failed", score=None, error=DIVERGED)
-        value = self.trainer.validation_score(outcome.predictions)
+        value = self.trainer.validation.score(outcome.answers.predictions)
         return trial._replace(state="complete" if segment.stop == trial.steps else "running", score=value)
+
+    def _details(self, outcome: Outcome) -> dict[str, Any]:
+        if not self.stored.data_sets or outcome.diverged:
+            return {"history": outcome.history}
+        validation = self.trainer.validation
+        merits = validation.by_task(validation.merits(outcome.answers.margins))
+        return {"history": outcome.history, MERITS: [round(each, 4) for each in merits]}
 
     def _on_tick(self) -> None:
         self.progress.refresh()

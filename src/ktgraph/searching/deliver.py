@@ -1,30 +1,33 @@
-"""The end of a round: the finals, the verdict, then the test split, then the winner's run in `best/`."""
+"""The end of a round: the finals, the bet and the verdict, then the test split, then the winner's run in `best/`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from ktgraph.analysis.intervals import Validation, interval
+from ktgraph.analysis.bets import place_bet
+from ktgraph.analysis.priors import prior_of
 from ktgraph.devices.limits import using_threads
 from ktgraph.engine.jobs import Job, Outcome
+from ktgraph.engine.targets import targets_of
 from ktgraph.engine.trainer import ALL_LABELS
 from ktgraph.graph.files import to_dict
-from ktgraph.graph.methods import fallback
 from ktgraph.searching.coordinator import Coordinator, all_failed
+from ktgraph.searching.finalists import Choice, Finalist, by_task
 from ktgraph.searching.finals import Finals
 from ktgraph.searching.trial_files import REFIT
-from ktgraph.searching.verdict import judge, validation_of
+from ktgraph.searching.verdict import judge
 from ktgraph.store.manifests import RunManifest, StudyManifest
+from ktgraph.store.priors import PRIOR
 from ktgraph.store.records import Trial
 from ktgraph.store.winners import replacing_winner, winner_of
-from ktgraph.training.delivery import deliver
+from ktgraph.training.delivery import Winner, deliver
 from ktgraph.training.lifecycle import Prepared
+from ktgraph.training.limits import most_members
 from ktgraph.utils.console import say
-from ktgraph.utils.metrics import tally
 from ktgraph.utils.text import duration
+
+MOST_MEMBERS = 5  # of a blend
 
 
 def finish_round(coordinator: Coordinator, prepared: Prepared[StudyManifest]) -> None:
@@ -49,110 +52,126 @@ def _conclude(
     coordinator: Coordinator, prepared: Prepared[StudyManifest], runs: Mapping[str, list[Trial]]
 ) -> None:
     trainer, state, seeds_wanted = coordinator.trainer, coordinator.state, coordinator.finals_size.seeds
-    splits, validation = trainer.splits, validation_of(trainer)
+    splits, validation = trainer.splits, trainer.validation
     if not any(key in state.known for key in runs):
         raise all_failed(state.searched.values())
     coordinator.progress.phase("delivering the winner")
-    finalists = {key: _Finalist(coordinator, trials) for key, trials in runs.items()}
-    searched = {key for key, *_ in state.searched} - state.known.keys()
-    rivals = len(searched) + coordinator.stored.inherited.rivals
-    predictions = {key: each.predictions for key, each in finalists.items()}
-    verdict = judge(validation, predictions, state.known, rivals, fallback(bool(trainer.models.backbone)))
-    for key in {verdict.best, verdict.baseline, verdict.reference or verdict.best}:
-        finalists[key].test()
-    entries = {key: each.entry(validation) for key, each in finalists.items()}
-    seeds_held = sum(trial.origin == "final" for trial in runs[verdict.best])
-    notes = _notes_on_finals(runs[verdict.best], seeds_wanted)
-    delivered = _deliver(coordinator, prepared, finalists[verdict.best], notes)
-
+    finalists = {key: Finalist(coordinator, trials) for key, trials in runs.items()}
+    right = {key: each.right for key, each in finalists.items()}
+    bet = place_bet(
+        validation,
+        {key: each.merits for key, each in finalists.items()},
+        right,
+        coordinator.stored.belief,
+        state.known,
+        [key for key, each in finalists.items() if each.is_blendable],
+        int(min(MOST_MEMBERS, most_members(prepared.setup))) or 1,
+    )
+    winner = Choice([finalists[key] for key in bet.shares], bet)
+    rivals = (
+        len({key for key, *_ in state.searched} - state.known.keys()) + coordinator.stored.inherited.rivals
+    )
+    verdict = judge(validation, right, state.known, rivals, bet, winner.in_words)
+    compared = [finalists[key] for key in dict.fromkeys(filter(None, (verdict.baseline, verdict.reference)))]
+    delivered = _deliver(coordinator, prepared, winner, compared)
+    entries, lead = {key: each.entry() for key, each in finalists.items()}, winner.members[0].trials
     result = {
         "round": state.round.name,
         "trials": len(state.tried),
         "trainings": state.trainings,
         "seconds": coordinator.spent,
-        "seeds": [each.seed for each in runs[verdict.best]],
+        "seeds": [each.seed for each in lead],
         "last_seed": max([state.seed, *(seed for _, seed in state.finals)]),
-        "complete": seeds_held == seeds_wanted and (delivered["on_all_labels"] or not splits.all_labels),
+        "complete": sum(trial.origin == "final" for trial in lead) == seeds_wanted
+        and (delivered["on_all_labels"] or not splits.all_labels),
         "metric": validation.metric,
         "validation": {"images": len(validation.truth), "folds": len(splits.folds)},
         "verdict": verdict.sentence,
         "gain": verdict.gain,
-        "best": entries[verdict.best] | {"confusion": delivered["confusion"]},
+        "best": winner.entry() | {name: delivered[name] for name in ("test_accuracy", "recall", "confusion")},
         "baseline": entries[verdict.baseline],
         "supervised": entries[verdict.reference] if verdict.reference else None,
         "finalists": sorted(entries.values(), key=lambda entry: -entry["score"]),
         **{name: delivered[name] for name in ("notes", "model", "data")},
     }
+    if data_sets := coordinator.stored.data_sets:
+        shown = {"best": winner.members[0], "baseline": compared[0], "supervised": compared[-1]}
+        result["tasks"] = by_task(data_sets, shown)
+        prior_of(coordinator.files.folder).write(coordinator.files.folder / PRIOR)
     state.save_round(seconds=coordinator.spent, result=result)
     known = [trial for trial in state.ranked(state.steps) if trial.graph_key in state.known]
     coordinator.files.clear(state.graphs, spared=[*state.challenger(), *known])
 
 
-class _Finalist:
-    def __init__(self, coordinator: Coordinator, trials: list[Trial]) -> None:
-        self._coordinator, self.trials = coordinator, trials
-        self.predictions = np.stack([coordinator.files.kept(trial)[0] for trial in trials])
-        self.scores = np.array([trial.score for trial in trials], float)
-        # The seed nearest the mean is the one delivered, so that the reported score describes it.
-        self.typical = int(np.abs(self.scores - self.scores.mean()).argmin())
-        self.tested: list[Any] = []
-
-    def test(self) -> None:
-        trainer, files = self._coordinator.trainer, self._coordinator.files
-        if len(trainer.splits.test):
-            self.tested = [trainer.test_accuracy(files.kept(trial)[1]) for trial in self.trials]
-
-    def entry(self, validation: Validation) -> dict[str, Any]:
-        state, key = self._coordinator.state, self.trials[0].graph_key
-        right, classes = self.predictions == validation.truth, self._coordinator.trainer.splits.classes
-        return {
-            "graph_key": key,
-            "method": state.known.get(key),
-            "score": float(self.scores.mean()),
-            "interval": list(interval(validation, right)),
-            "val_accuracy": float(right.mean()),
-            "test_accuracy": float(np.mean(self.tested)) if self.tested else None,
-            "seeds": len(self.trials),
-            "graph": to_dict(state.graphs[key]),
-            "recall": tally(classes, validation.truth, self.predictions[self.typical])["recall"],
-        }
-
-
 def _deliver(
-    coordinator: Coordinator, prepared: Prepared[StudyManifest], winner: _Finalist, notes: list[str]
+    coordinator: Coordinator, prepared: Prepared[StudyManifest], choice: Choice, compared: Sequence[Finalist]
 ) -> dict[str, Any]:
-    state, files, trial = coordinator.state, coordinator.files, winner.trials[winner.typical]
-    graph, allocation = state.graphs[trial.graph_key], coordinator.executor.allocation
-    predicted, weights = files.kept(trial)
-    outcome = Outcome(predicted, state.records.detail(trial.id, "history"), trial.seconds, 0, False, weights)
-    fold, tested = 0, winner.tested[winner.typical] if winner.tested else None
+    """It also has the `compared` finalists tested, after training them on all labels too where that is cheap."""
+    state, files, trainer = coordinator.state, coordinator.files, coordinator.trainer
+    trials, allocation = (
+        [each.trials[choice.seed] for each in choice.members],
+        coordinator.executor.allocation,
+    )
+    notes, fold = (
+        _notes_on_finals(choice.members[0].trials, coordinator.finals_size.seeds, is_solved=state.is_solved),
+        0,
+    )
+    weights = {trial.graph_key: files.kept(trial)[1] for trial in trials}
     if labels := prepared.splits.all_labels:
-        job = Job(
-            [graph], [files.checkpoint(trial, REFIT)], trial.seed, trial.steps, trial.steps, [ALL_LABELS]
+        beside = [
+            each.trials[choice.seed] for each in compared if coordinator.blends and len(prepared.splits.test)
+        ]
+        again = list(dict.fromkeys([*trials, *beside]))
+        graphs, places = (
+            [state.graphs[t.graph_key] for t in again],
+            [files.checkpoint(t, REFIT) for t in again],
         )
         note = "Training again on all labels did not finish, so the model is one of those that were scored."
-        if refit := coordinator.alone(job):
-            fold, outcome, tested = ALL_LABELS, replace(refit, predictions=predicted), None
+        if outcomes := coordinator.alone(
+            Job(graphs, places, again[0].seed, state.steps, state.steps, [ALL_LABELS])
+        ):
+            fold, weights = (
+                ALL_LABELS,
+                {t.graph_key: each.weights for t, each in zip(again, outcomes, strict=True)},
+            )
             note = f"The delivered model was then trained again on all {len(labels.labelled):,} labels."
-            note += " The scores were measured before that."
-        notes = [*notes, note]
-    own: Any = {"graph_key": trial.graph_key, "round": state.round.name, "has_outdated_ema": False}
+            note += " The scores were measured before that"
+            note += (
+                ", and so were the others' test accuracies."
+                if len(prepared.splits.test) and not beside
+                else "."
+            )
+        notes.append(note)
+    for finalist in compared:
+        finalist.test(weights.get(finalist.key) if fold == ALL_LABELS else None)
+    graphs, first = [state.graphs[key] for key in choice.shares], trials[0]
+    shares = choice.shares.items()
+    targets = [each for key, share in shares for each in targets_of(state.graphs[key], weights[key], share)]
+    history = state.records.detail(first.id, "history")
+    outcome = Outcome(
+        choice.answers[choice.seed], history, sum(trial.seconds for trial in trials), 0, False, {}
+    )
+    own: Any = {"graph_key": first.graph_key, "round": state.round.name, "has_outdated_ema": False}
     threads = allocation.lone_threads if fold == ALL_LABELS else allocation.threads
-    settings = replace(prepared.setup.settings, seed=trial.seed)
+    settings = replace(prepared.setup.settings, seed=first.seed)
     manifest = RunManifest(**dict(prepared.manifest.changed(threads=threads, settings=settings)) | own)
+    members = [
+        {"graph_key": key, "weight": share, "graph": to_dict(state.graphs[key])} for key, share in shares
+    ]
+    more = {"members": members} | ({} if coordinator.stored.data_sets else {"score": choice.entry()["score"]})
     with replacing_winner(files.folder) as folder:
-        backbone = prepared.setup.backbone
-        result = deliver(folder, coordinator.trainer, backbone, graph, outcome, manifest, fold, notes, tested)
+        winner = Winner(graphs, targets, outcome, fold)
+        result = deliver(folder, trainer, prepared.setup.backbones, winner, manifest, notes, **more)
     return result | {"on_all_labels": fold == ALL_LABELS}
 
 
-def _notes_on_finals(trials: list[Trial], seeds_wanted: int) -> list[str]:
+def _notes_on_finals(trials: list[Trial], seeds_wanted: int, *, is_solved: bool) -> list[str]:
     if trials[0].origin != "final":
         why = "The budget ran out before the finals" if seeds_wanted else "There were no finals"
         return [f"{why}, so these scores also chose the winner and are likely too high."]
     notes = []
     if len(trials) < seeds_wanted:
         notes.append(f"The budget held {len(trials)} of the finals' {seeds_wanted} seeds.")
-    if len(trials) == 1:
+    if len(trials) == 1 and not is_solved:
         notes.append("With one seed, the intervals cover the choice of validation images only.")
     return notes

@@ -8,28 +8,33 @@ from ktgraph.engine.clock import OutOfTime
 from ktgraph.execution.pace import Pace
 from ktgraph.graph.graph import Graph
 from ktgraph.graph.methods import REFERENCE
+from ktgraph.models.registry import find_model
 from ktgraph.searching.coordinator import LAST_OVERRUN, OVERRUN, Coordinator
 from ktgraph.searching.state import Proposal
 from ktgraph.store.records import Trial
 
-DELIVERY_SECONDS = 0.5
+DELIVERY_SECONDS, SECONDS_PER_PARAMETER = 0.5, 4e-8  # the second is for saving and timing a backbone
 MARGIN = 1.05
 
 
 def closing_seconds(pace: Pace, graphs: Sequence[Graph], seeds: int, refits: bool, test_images: int) -> float:
     """After the finals' runs: training on all labels, scoring three graphs on the test split, and writing."""
     steps = pace.costs.settings.steps
-    refit = max(pace.cohort([graph], steps, folds=1) for graph in graphs) if refits else 0.0
-    return refit + pace.scoring(min(3, len(graphs)) * max(seeds, 1) * test_images, "fp32") + DELIVERY_SECONDS
+    together = [graphs] if find_model(pace.costs.settings.model).stacks else [[graph] for graph in graphs]
+    refit = max(pace.cohort(each, steps, folds=1) for each in together) if refits else 0.0
+    scoring = pace.scoring(min(3, len(graphs)) * max(seeds, 1) * test_images, "fp32")
+    return (
+        refit
+        + scoring
+        + DELIVERY_SECONDS
+        + SECONDS_PER_PARAMETER * sum(each.parameters for each in pace.costs.models.backbone_profiles)
+    )
 
 
 class Finals:
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator, self._state, self._size = coordinator, coordinator.state, coordinator.finals_size
-        rounds = self._state.records.rounds()
-        used = [round.result["last_seed"] for round in rounds if round.result]
-        used += [trial.seed for trial in self._state.finals.values() if trial.round != self._state.round.name]
-        self._first_seed = max([self._state.seed, *used]) + 1
+        self._first_seed = self._state.first_final_seed
 
     def finalists(self) -> list[Trial]:
         """The search's own trial of each. The challengers are the strategy's leaders, whatever their runs' length."""
@@ -37,10 +42,17 @@ class Finals:
         known = [trial for trial in state.ranked(state.steps) if trial.graph_key in state.known]
         reference = [trial for trial in known if state.known[trial.graph_key] == REFERENCE]
         others = [trial for trial in known if trial not in reference][: size.known]
-        searched = (
-            self._coordinator.strategy.challengers(size.challengers) if size.seeds else state.challenger()
-        )
-        return [*reference, *others, *searched]
+        if not size.seeds:
+            return [*reference, *others, *state.challenger()]
+        favoured = [
+            t for t in state.ranked(state.steps) if t.graph_key in state.favoured and state.in_space(t)
+        ]
+        # One run's lead is about half luck.
+        favoured.sort(key=lambda trial: -(trial.score or 0) / 2 - state.favoured[trial.graph_key])
+        searched = {trial.graph_key: trial for trial in favoured[: size.favoured]}
+        for trial in self._coordinator.strategy.challengers(size.challengers):
+            searched.setdefault(trial.graph_key, trial)
+        return [*reference, *others, *list(searched.values())[: size.challengers]]
 
     def seconds(self) -> float:
         """What the finals would take if they began now."""
@@ -103,8 +115,8 @@ class Finals:
         coordinator, files, challenger = self._coordinator, self._coordinator.files, self._state.challenger()
         for trial in challenger:
             is_lost = not files.weights(trial).exists()  # it took the lead only when narrowing removed others
-            if is_lost and (outcome := coordinator.alone(coordinator.job([trial], trial.steps))):
-                files.keep(trial, outcome)
+            if is_lost and (outcomes := coordinator.alone(coordinator.job([trial], trial.steps))):
+                files.keep(trial, *outcomes)
         entered = [trial for trial in finalists if trial.graph_key in self._state.known] + challenger
         return {trial.graph_key: [trial] for trial in entered if files.weights(trial).exists()}
 

@@ -10,8 +10,12 @@ from ktgraph.engine.clock import Clock, OutOfTime
 from ktgraph.execution.executor import Executor
 from ktgraph.execution.pace import Pace
 from ktgraph.execution.placement import open_executor
+from ktgraph.graph.found import BEST_FOUND
+from ktgraph.models.registry import is_solved
 from ktgraph.searching.budget import SAMPLED_GRAPHS
 from ktgraph.searching.coordinator import OUTDATED
+from ktgraph.searching.strategies.auto import FEWEST_TO_SETTLE
+from ktgraph.searching.tasks import open_tasks
 from ktgraph.searching.trial_files import TrialFiles
 from ktgraph.store.manifests import SearchRecord, StudyManifest
 from ktgraph.store.records import Records, Round
@@ -19,12 +23,12 @@ from ktgraph.store.results import RECORDS
 from ktgraph.store.winners import BEST, tidy
 from ktgraph.training.delivery import save_splits
 from ktgraph.training.lifecycle import Prepared, Work
-from ktgraph.training.preparing import open_trainer
 from ktgraph.utils.console import say
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.text import elapsed, plural
 
 USED_UP = 0.8  # of a budget
+SHORTEST_SOLVING = 120.0  # seconds; each worker would have to whiten the features for itself
 
 
 def open_round(
@@ -35,7 +39,8 @@ def open_round(
     if not len(prepared.splits.validated):
         raise InputError(
             "a search needs validation images, and each class has only one label or one group. "
-            "Label more, or train a fixed method with `ktgraph train`."
+            "Label more, or train a fixed method: "
+            f"ktgraph train {BEST_FOUND[is_solved(manifest.settings.model)]}"
         )
     work.begin(work.earlier or manifest)  # a change counts only once it is known to be possible
     save_splits(folder, prepared.splits)
@@ -66,7 +71,7 @@ def open_workers(
     clock, left = Clock(settings.checkpoint_every), (round.budget or math.inf) - round.seconds
     clock.deadline = math.inf if round.result else started + left
     try:
-        trainer = open_trainer(prepared.setup, prepared.splits, clock)
+        trainer = open_tasks(stored.data_sets, prepared.setup, prepared.splits, clock)
     except OutOfTime:
         raise InputError(
             "--budget ran out while the backbone's features were being computed. They are cached so far: "
@@ -74,8 +79,12 @@ def open_workers(
         ) from None
     pace, sample = Pace.of(trainer), round.space.sample(SAMPLED_GRAPHS, settings.model)
     finals = stored.format
-    runs = (round.trials or math.inf) + finals.seeds * (1 + finals.known + finals.challengers)
+    settles = settings.is_solved and stored.strategy == "auto" and not stored.data_sets
+    runs = (round.trials or (FEWEST_TO_SETTLE if settles else math.inf)) + finals.seeds * (
+        1 + finals.known + finals.challengers
+    )
     seconds = min(runs * statistics.mean(pace.added(graph, settings.steps) for graph in sample), left)
+    seconds *= not (settles and seconds < SHORTEST_SOLVING)
     ray = given.get("ray")
     placement = checked(PlacementOptions, {"ray": ray, "workers": None if ray else stored.workers})
     executor = open_executor(trainer, Clock(settings.checkpoint_every), placement, seconds)

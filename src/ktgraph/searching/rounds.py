@@ -1,6 +1,7 @@
-"""The trials of a round: the known methods, an earlier study's leaders, and then whatever the strategy asks for."""
+"""The trials of a round: the known methods, the graphs to try first, and then whatever the strategy asks for."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from ktgraph.analysis.narrowing import analyze
 from ktgraph.engine.clock import OutOfTime
@@ -10,7 +11,8 @@ from ktgraph.searching.budget import known_graphs
 from ktgraph.searching.coordinator import DIVERGED, OVERRUN, Coordinator, all_failed
 from ktgraph.searching.finals import Finals
 from ktgraph.searching.state import Proposal, SearchState
-from ktgraph.searching.verdict import FEWEST_VALIDATED, independent, too_few, validation_of
+from ktgraph.searching.strategies.auto import is_settled
+from ktgraph.searching.verdict import FEWEST_VALIDATED, independent, too_few
 from ktgraph.searching.warm_start import inherited_graphs
 from ktgraph.store.records import Origin, Trial
 from ktgraph.utils.console import say
@@ -24,7 +26,11 @@ def search_round(coordinator: Coordinator) -> str | None:
     """Returns the restriction that starts the next round, if this one should lead to another."""
     state, trainer = coordinator.state, coordinator.trainer
     coordinator.settle_earlier_trials()
-    methods, validation = dict(known_graphs(trainer.settings).values()), validation_of(trainer)
+    methods, validation = dict(known_graphs(trainer.settings).values()), trainer.validation
+    favoured, is_fresh = (
+        inherited_graphs(coordinator.stored.belief),
+        not (state.narrowed or state.round.result),
+    )
     if too_few(validation):
         say(f"With {independent(validation)}, a search could only fit noise: it takes {FEWEST_VALIDATED}.")
         if not (trainer.settings.cross_validate or trainer.models.teachers):
@@ -32,15 +38,21 @@ def search_round(coordinator: Coordinator) -> str | None:
                 "With a new --out, a larger --budget would allow cross-validation, in which every label validates."
             )
         _train_known(
-            coordinator, [methods[name] for name in (REFERENCE, fallback(bool(trainer.models.backbone)))]
+            coordinator, [methods[name] for name in (REFERENCE, fallback(bool(trainer.models.backbones)))]
         )
+        _enrol(state, favoured * is_fresh, "proposed")
+        with suppress(OutOfTime):
+            coordinator.finish([trial for trial in state.running.values() if trial.origin == "proposed"])
         return None
     _train_known(coordinator, list(methods.values()))
     coordinator.progress.phase("searching")
-    if not (state.narrowed or state.round.result):
-        _enrol(state, inherited_graphs(coordinator.stored.inherited), "proposed")
+    _enrol(state, [*inherited_graphs(coordinator.stored.inherited), *favoured] * is_fresh, "proposed")
     finals = Finals(coordinator)
     coordinator.search(lambda: min(finals.seconds(), MOST_FOR_FINALS * coordinator.budget))
+    if is_fresh and coordinator.stored.strategy == "auto" and is_settled(state):
+        say(
+            "The search stops early, as more graphs are unlikely to change the result. With --trials it goes on."
+        )
     if state.will_narrow:
         if suggestions := analyze(coordinator.files.folder).suggestions:
             return suggestions[0].keep
@@ -50,7 +62,10 @@ def search_round(coordinator: Coordinator) -> str | None:
 
 def _enrol(state: SearchState, graphs: Sequence[Graph], origin: Origin) -> None:
     """As far as `--trials` allows."""
-    proposals, limit = (Proposal(graph, origin, state.steps) for graph in graphs), state.round.trials
+    proposals, limit = (
+        (Proposal(graph, origin, state.steps) for graph in dict.fromkeys(graphs)),
+        state.round.trials,
+    )
     state.enrol(
         [each for each in proposals if not state.has(each)][: limit and max(limit - len(state.tried), 0)]
     )

@@ -13,6 +13,7 @@ from ktgraph.searching.deliver import finish_round
 from ktgraph.searching.plan import check_search, new_plan, resumed_plan
 from ktgraph.searching.prepare import open_round, open_workers
 from ktgraph.searching.rounds import search_round
+from ktgraph.searching.tasks import read_tasks, with_first_task
 from ktgraph.store.manifests import StudyManifest
 from ktgraph.training.lifecycle import Work
 from ktgraph.utils.console import say
@@ -35,13 +36,15 @@ def search(
     """
     started, given = time.monotonic() if started is None else started, checked(SearchOptions, options)
     check_search(given)
+    if tasks := read_tasks(given["tasks"]) if "tasks" in given else []:
+        given, data = with_first_task(given, data, tasks[0]), tasks[0].origin
     with Work(out, StudyManifest, given) as work:
         dataset = work.load(data)
 
         if work.earlier:
-            plan = resumed_plan(work.folder, work.earlier, work.resume(dataset), given)
+            plan = resumed_plan(work.folder, work.earlier, work.resume(dataset), given, tasks)
         else:
-            plan = new_plan(dataset, given, time.monotonic() - started)
+            plan = new_plan(dataset, given, tasks, started)
 
         prepared = work.prepare(dataset, plan.setup, plan.parts, search=plan.search, known_methods=plan.known)
         if not (records := open_round(work, prepared, given)):

@@ -4,9 +4,10 @@ It is rebuilt from the records, so resuming restores nothing else.
 """
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -46,6 +47,11 @@ class SearchState:
     known: dict[str, str]  # each known method's name, by graph key
     will_narrow: bool = False  # its draws are to decide the next round
     has_finals: bool = True
+    favoured: dict[str, float] = field(
+        default_factory=dict
+    )  # the prior's graphs by key, with their expected leads
+    is_solved: bool = False  # so seeds make no difference
+    images: float = math.inf  # as many independent validation images tell as much
 
     def __post_init__(self) -> None:
         self.round, self.graphs = self.records.current_round(), self.records.graphs()
@@ -77,7 +83,17 @@ class SearchState:
 
         The finals count up from its own, and never meet the others.
         """
-        return [self.seed + SEED_GAP * number for number in range(SEEDS if self.has_finals else 1)]
+        return [
+            self.seed + SEED_GAP * number
+            for number in range(SEEDS if self.has_finals and not self.is_solved else 1)
+        ]
+
+    @cached_property
+    def first_final_seed(self) -> int:
+        """After any that earlier finals have used."""
+        used = [round.result["last_seed"] for round in self.records.rounds() if round.result]
+        used += [trial.seed for trial in self.finals.values() if trial.round != self.round.name]
+        return max([self.seed, *used]) + 1
 
     @property
     def trainings(self) -> int:
@@ -138,11 +154,11 @@ class SearchState:
         self.draws += len(draws)
         return trials
 
-    def save(self, trials: Sequence[Trial], histories: Mapping[int, Any] | None = None) -> None:
-        """A running trial that comes with a history has reached a rung."""
+    def save(self, trials: Sequence[Trial], reports: Mapping[int, Mapping[str, Any]] | None = None) -> None:
+        """`reports` has details by trial. A running trial that comes with some has reached a rung."""
         with self.records.transaction() if trials else nullcontext():
             for trial in trials:
-                details = {"history": histories[trial.id]} if histories and trial.id in histories else {}
+                details = dict((reports or {}).get(trial.id, {}))
                 if details and trial.state == "running" and trial.score is not None:
                     self.rungs.setdefault(trial.reached, {})[trial.id] = trial.score
                     details["rungs"] = {

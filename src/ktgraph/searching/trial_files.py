@@ -3,16 +3,17 @@
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from ktgraph.engine.jobs import Outcome
+from ktgraph.engine.scoring import Answers
 from ktgraph.models.weights import State, load_tensors, save_tensors
 from ktgraph.store.records import Trial
-from ktgraph.utils.hashing import Indices
 
 CHECKPOINTS, KEPT = "checkpoints", "weights"
-PREDICTIONS, REFIT = ":predictions", "all-labels-"
+REFIT = "all-labels-"
 TRIAL_FILE = re.compile(rf"(?:{REFIT})?(\w+)-\d+-\d+\.safetensors")
 
 
@@ -27,12 +28,16 @@ class TrialFiles:
         return self.folder / KEPT / self.checkpoint(trial).name
 
     def keep(self, trial: Trial, outcome: Outcome) -> None:
-        save_tensors(self.weights(trial), {**outcome.weights, PREDICTIONS: torch.tensor(outcome.predictions)})
+        answers = {
+            f":{name}": torch.tensor(v) for name, v in outcome.answers._asdict().items() if v is not None
+        }
+        save_tensors(self.weights(trial), outcome.weights | answers)
 
-    def kept(self, trial: Trial) -> tuple[Indices, State]:
-        """The trial's predictions on validation, and its target's weights in the first fold."""
+    def kept(self, trial: Trial) -> tuple[Answers, State]:
+        """The trial's answers on validation, and its target's weights in the first fold."""
         tensors = load_tensors(self.weights(trial))
-        return tensors.pop(PREDICTIONS).numpy(), tensors
+        found: Any = (tensors.pop(f":{name}", None) for name in Answers._fields)
+        return Answers(*(None if each is None else each.numpy() for each in found)), tensors  # type: ignore[arg-type]
 
     def drop_checkpoints(self, trials: Iterable[Trial]) -> None:
         for trial in trials:

@@ -8,9 +8,10 @@ from typing import Any
 
 from ktgraph.graph import gates, losses
 from ktgraph.graph.graph import LABEL, MAX_NODES, PAIR, VIEWS
-from ktgraph.graph.nodes import EMA, RUN_PREFIX, TARGET, located
-from ktgraph.models.registry import find_model
-from ktgraph.space.space import EMBEDDING, MSE_WEIGHT, NEXT, NUMBERS, Keep, Space, setting
+from ktgraph.graph.nodes import ALL, BLEND, EMA, NOT_MODELS, READS, RUN_PREFIX, TARGET, Network, located
+from ktgraph.models.layout import OUTPUT
+from ktgraph.models.registry import RIDGE, find_model, is_solved
+from ktgraph.space.space import EMBEDDING, MSE_WEIGHT, NEXT, NODE_SETTINGS, NUMBERS, Keep, Space, setting
 from ktgraph.utils.errors import InputError, at, in_range, one_of
 from ktgraph.utils.yaml_file import mapping, number, read_yaml, text
 
@@ -29,6 +30,8 @@ class Blueprint:
     embeds: bool = False
     # Further choices of each edge between nodes.
     more: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    of_nodes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # choices of each node
+    of_auxiliaries: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 _RISING = ("through", "cutoff", "positive_linear")
@@ -42,20 +45,40 @@ _SEMI_SUPERVISED = Blueprint(
     self_loops=True,
     pretrained_is_a_choice=True,
 )
+_EXTENDED = replace(
+    _SEMI_SUPERVISED,
+    gates=(*_SEMI_SUPERVISED.gates, "flexmatch", "freematch", "softmatch"),
+    losses=("kl", "pseudo", "mse", "sharpened"),
+    views=("weak", "strong", "labelled"),
+    ema_of_is_a_choice=True,
+    more={
+        "weight": ("1", "0.3", "3"),
+        MSE_WEIGHT: ("10", "30", "100"),
+        "temperature": ("1", "0.4", "4"),
+        "threshold": ("0.95", "0.8", "0.6"),
+    },
+)
+SOLVED = "solved"
 SPACES = {
+    SOLVED: Blueprint(
+        nodes=2,
+        models=(RIDGE, BLEND),
+        label_gates=("through",),
+        gates=("cutoff", "surer", "through"),
+        losses=("pseudo", "kl"),
+        views=("weak",),
+        self_loops=True,
+        more={"weight": ("0.3", "1", "3"), "share": ("0.3", "0.5", "0.8")},
+        of_nodes={"layers": (OUTPUT, ALL), "focus": ("0", "10", "30"), "decay": ("0.3", "1", "3")},
+        of_auxiliaries={"backbones": (ALL, "1", "2", "3")},
+    ),
     "semi-supervised": _SEMI_SUPERVISED,
-    "extended": replace(
-        _SEMI_SUPERVISED,
-        gates=(*_SEMI_SUPERVISED.gates, "flexmatch", "freematch", "softmatch"),
-        losses=("kl", "pseudo", "mse", "sharpened"),
-        views=("weak", "strong", "labelled"),
-        ema_of_is_a_choice=True,
-        more={
-            "weight": ("1", "0.3", "3"),
-            MSE_WEIGHT: ("10", "30", "100"),
-            "temperature": ("1", "0.4", "4"),
-            "threshold": ("0.95", "0.8", "0.6"),
-        },
+    "extended": _EXTENDED,
+    "tuned": replace(
+        _EXTENDED,
+        gates=(*_EXTENDED.gates, "surer"),
+        more={**_EXTENDED.more, "share": ("0.5", "0.8")},
+        of_nodes={"lr": ("1", "0.3", "3"), "decay": ("1", "0.3", "3")},
     ),
     "self-supervised": replace(_SEMI_SUPERVISED, embeds=True),
     "collaborative": Blueprint(3, ("resnet32", "wrn28_2"), _RISING, _RISING),
@@ -64,7 +87,9 @@ SPACES = {
 SpaceLike = Space | str | Path
 
 
-def default_space(has_unlabelled: bool) -> str:
+def default_space(model: str | None, has_unlabelled: bool) -> str:
+    if is_solved(model):
+        return SOLVED
     return "semi-supervised" if has_unlabelled else "collaborative"
 
 
@@ -90,9 +115,11 @@ def load_space(
 def _named(name: str, nodes: int | None) -> Space:
     blueprint = SPACES[name]
     names = [TARGET, *(f"aux{number}" for number in range(1, nodes or blueprint.nodes))]
-    choices = {}
+    choices = {f"{node}.{key}": values for node in names for key, values in blueprint.of_nodes.items()}
     for node in names[1:]:
-        choices[f"{node}.model"] = blueprint.models
+        # With two nodes, a blend could only repeat the target.
+        choices[f"{node}.model"] = tuple(each for each in blueprint.models if each != BLEND or len(names) > 2)
+        choices |= {f"{node}.{key}": values for key, values in blueprint.of_auxiliaries.items()}
         if blueprint.pretrained_is_a_choice:
             choices[f"{node}.pretrained"] = ("no", "yes")
         if blueprint.ema_of_is_a_choice and len(names) > 2:
@@ -166,10 +193,13 @@ def _values(place: str, listed: Any, folder: Path) -> tuple[str, ...]:
 
 
 def _with_values(space: Space, pattern: str, values: tuple[str, ...]) -> Space:
-    """Set the values of some choices. Weights, temperatures and thresholds become choices this way."""
+    """Set the values of some choices. The numbers of edges and the settings of nodes become choices this way."""
     owner, key = pattern.rpartition(".")[0], setting(pattern)
     on_embeddings = f".{EMBEDDING}" in pattern
-    if key in NUMBERS:
+    if key in NODE_SETTINGS:
+        gates_of = space.matching(f"{LABEL}-to-{owner}.gate")
+        names = [name.removeprefix(f"{LABEL}-to-").removesuffix("gate") + key for name in gates_of]
+    elif key in NUMBERS:
         edges = space.matching(f"{owner}.{EMBEDDING * on_embeddings}gate")
         names = [name.removesuffix("gate") + key for name in edges]
     elif key in ("pretrained", "ema_of"):
@@ -188,6 +218,8 @@ def _with_values(space: Space, pattern: str, values: tuple[str, ...]) -> Space:
             in_range(pattern, number(pattern, value), *NUMBERS[key])
         elif key in allowed:
             one_of(pattern, value, allowed[key])
-        elif value != EMA and not value.startswith(RUN_PREFIX):
+        elif key in READS:
+            Network(TARGET, layers=value if key == "layers" else OUTPUT).validate(pattern)
+        elif value not in NOT_MODELS and not value.startswith(RUN_PREFIX):
             find_model(value, pattern)
     return space.with_choices(dict.fromkeys(names, values))

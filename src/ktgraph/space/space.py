@@ -14,14 +14,15 @@ from typing import Any
 
 from ktgraph.graph.canonical import canonical, is_trainable, normalised
 from ktgraph.graph.graph import LABEL, NUMBER_RANGES, PAIR, Edge, Graph
-from ktgraph.graph.nodes import EMA, TARGET, Ema, Network, Node, Pretrained, node_of
+from ktgraph.graph.nodes import EMA, NODE_NUMBERS, READS, TARGET, Ema, Network, Node, Pretrained, node_of
 from ktgraph.utils.errors import InputError, one_of
 
 MAX_LISTED = 250_000  # combinations with an effect; listing more would take minutes
 MAX_PLACINGS = 120
 NEXT = "next"  # as a value of `ema_of`: the auxiliary node after this one, and after the last the first
 MSE_WEIGHT = "mse_weight"  # takes the place of `weight` on an `mse` edge, whose loss is far smaller
-NUMBERS = NUMBER_RANGES | {MSE_WEIGHT: NUMBER_RANGES["weight"]}
+NODE_SETTINGS = (*READS, *NODE_NUMBERS)
+NUMBERS = NUMBER_RANGES | NODE_NUMBERS | {MSE_WEIGHT: NUMBER_RANGES["weight"]}
 EMBEDDING = "embedding_"  # begins the settings of a second edge between the same nodes, on their embeddings
 Slot = tuple[str, str, bool]  # an edge's source and receiver, and whether it compares embeddings
 Keep = str | Iterable[str] | Mapping[str, Any]
@@ -51,6 +52,17 @@ class Space:
     def embeds(self) -> bool:
         """Whether it has self-supervised edges."""
         return any(self.choices[keys["gate"]] != ("cutoff",) for slot, keys in self._edges.items() if slot[2])
+
+    @property
+    def solves(self) -> bool:
+        """Whether it is made for a target that is solved in closed form."""
+        return f"{TARGET}.focus" in self.choices
+
+    def values(self, key: str) -> list[str]:
+        """Of one setting, over all nodes and edges."""
+        return list(
+            dict.fromkeys(v for name, each in self.choices.items() if setting(name) == key for v in each)
+        )
 
     def matching(self, pattern: str) -> list[str]:
         """The choices that a restriction names. `aux` stands for every auxiliary node, and `node` for any."""
@@ -118,12 +130,16 @@ class Space:
                 wanted[f"{names[node.name]}.model"] = node.network or node.kind
                 wanted[f"{names[node.name]}.pretrained"] = "yes" if is_pretrained else "no"
                 wanted[f"{names[node.name]}.ema_of"] = NEXT if node.follows not in (None, TARGET) else TARGET
+            for node in form.nodes:
+                wanted |= {f"{names[node.name]}.{key}": getattr(node, key, None) for key in NODE_SETTINGS}
             for edge in form.edges:
                 start = (
                     f"{names[edge.source]}-to-{names[edge.receiver]}.{EMBEDDING * edge.compares_embeddings}"
                 )
                 wanted |= {start + key: value for key, value in edge._asdict().items()}
                 wanted[start + MSE_WEIGHT] = edge.weight
+                if not edge.loss and edge.source != LABEL:  # any gate but cutoff lets a blend's source in
+                    wanted[start + "gate"] = max(self.choices.get(start + "gate", [""]), key="cutoff".__ne__)
             found = {name: _spelling(wanted.get(name), values) for name, values in self.choices.items()}
             if self.graph(found, form.nodes[0].network) == form:
                 return found
@@ -190,7 +206,7 @@ class Space:
             nodes.append(Ema(name, followed) if chosen == EMA else node_of(name, chosen))
             if nodes[-1].takes_edges and combination.get(f"{name}.pretrained") != "yes":
                 receivers.add(name)
-        return tuple(nodes), receivers
+        return tuple(_with_settings(node, combination) for node in nodes), receivers
 
     def _combinations(self, names: Iterable[str]) -> Iterator[dict[str, str]]:
         names = list(names)
@@ -257,6 +273,15 @@ def _as_written(number: str, values: tuple[str, ...]) -> str:
 def _spelling(wanted: Any, values: tuple[str, ...]) -> str:
     """The value as the choice writes it, or else the choice's first."""
     return next((v for v in values if (float(v) if isinstance(wanted, float) else v) == wanted), values[0])
+
+
+def _with_settings(node: Node, combination: Combination) -> Node:
+    chosen: dict[str, Any] = {
+        key: float(value) if key in NUMBERS else value
+        for key in NODE_SETTINGS
+        if (value := combination.get(f"{node.name}.{key}"))
+    }
+    return replace(node, **chosen).normalised() if chosen and isinstance(node, Network) else node
 
 
 def _edge(slot: Slot, keys: dict[str, str], combination: Combination) -> Edge | None:

@@ -13,7 +13,7 @@ from ktgraph.store.migrations import migrated
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.files import write_text
 
-FORMAT = 3
+FORMAT = 4
 
 
 class Record(BaseModel, frozen=True, defer_build=True):
@@ -83,6 +83,7 @@ class FinalsSize(Record, frozen=True):
     seeds: int
     challengers: int
     known: int  # besides the reference
+    favoured: int = 0  # of the challengers' places, those that are kept for the prior's graphs
 
 
 class FirstRound(Record, frozen=True):
@@ -96,6 +97,33 @@ class Inherited(Record, frozen=True):
     rivals: int = 0  # the graphs that they were chosen from. A claimed gain allows for them.
 
 
+class Belief(Record, frozen=True):
+    """What the prior expects here of its graphs and of the known methods, as leads over a usual good graph."""
+
+    graphs: list[dict[str, Any]] = []  # to try first, the most promising first
+    keys: list[str] = []
+    mean: list[float] = []
+    covariance: list[list[float]] = []
+
+
+class TaskRecord(Record, frozen=True):
+    """One data set of a study of many tasks. The first is the study's own."""
+
+    name: str
+    origin: str
+    options: dict[str, Any]
+    labels: list[int]  # the largest first
+    label_sets: int
+    classes: int = 0
+    fingerprint: str = ""
+    settings: Settings | None = None
+
+    @property
+    def label_draws(self) -> list[tuple[int, int]]:
+        """The seed and the label count of each task. The first is the data's own."""
+        return [(seed, count) for count in self.labels or [0] for seed in range(self.label_sets)]
+
+
 class SearchRecord(Record, frozen=True):
     asked_space: Space
     nodes: int
@@ -103,6 +131,9 @@ class SearchRecord(Record, frozen=True):
     slowness: float
     first_round: FirstRound
     inherited: Inherited = Inherited()
+    belief: Belief = Belief()
+    data_sets: list[TaskRecord] = []
+    redraws_labels: bool = False  # in the finals
     # The rest are options, as they were given.
     strategy: str = "auto"
     rounds: int = 1
@@ -110,6 +141,7 @@ class SearchRecord(Record, frozen=True):
     keep: list[str] = []
     finals: int | None = None
     start_from: str | None = None
+    prior: str | None = None
 
 
 class StudyManifest(Manifest, frozen=True):

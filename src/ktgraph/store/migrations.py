@@ -1,10 +1,37 @@
 """Manifests of earlier formats, as this version would have written them."""
 
-from typing import Any
+from typing import Any, TypeVar
+
+from ktgraph.models.layout import OUTPUT, BackboneSpec
+
+Tensors = TypeVar("Tensors")
 
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
-    return _from_2(manifest) if manifest["format"] < 3 else manifest
+    manifest = _from_2(manifest) if manifest["format"] < 3 else manifest
+    return _from_3(manifest) if manifest["format"] < 4 else manifest
+
+
+def migrated_weights(weights: dict[str, Tensors]) -> dict[str, Tensors]:
+    """Before format 4, a model had one backbone and one member."""
+    if any(name.startswith("members.") for name in weights):
+        return weights
+    moved = {"backbone": "backbones.0", "standardise": "members.0.standardise.0"}
+
+    def renamed(first: str, dot: str, rest: str) -> str:
+        return moved.get(first, f"members.0.{first}") + dot + rest
+
+    return {renamed(*name.partition(".")): value for name, value in weights.items()}
+
+
+def _from_3(manifest: dict[str, Any]) -> dict[str, Any]:
+    if not (old := manifest.get("classifier")):
+        return manifest
+    backbones = [old["backbone"]] if old["backbone"] else []
+    layers = [(BackboneSpec(**each).key, OUTPUT, 0, old["inputs"]) for each in backbones]
+    member = {"model": old["model"], "inputs": old["inputs"], "layers": layers, "probe": old.get("probe")}
+    layout = {"channels": old["channels"], "backbones": backbones, "layers": [OUTPUT], "members": [member]}
+    return manifest | {"classifier": layout}
 
 
 def _from_2(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -187,7 +187,7 @@ class Records:
                 self._db.executemany(query, [(trial,) for trial in trials])
 
     def detail(self, trial: int, name: str) -> Any:
-        """A trial's `history`, or its scores at ASHA's `rungs`; or None."""
+        """A trial's `history`, its `merits` by task, or its scores at ASHA's `rungs`; or None."""
         row = self._db.execute(
             "SELECT content FROM details WHERE trial = ? AND name = ?", (trial, name)
         ).fetchone()

@@ -34,6 +34,7 @@ class RunFolder:
         self.result: dict[str, Any] = manifest.result
         self.layout: ModelLayout = manifest.classifier
         self.classes, self.settings = manifest.classes, manifest.settings
+        self.loaded: Any = None  # the model, once it has been read
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"

@@ -1,9 +1,10 @@
 """Options resolved into settings, with defaults that suit the data and the machine."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from ktgraph.config.checks import backbone_list
 from ktgraph.config.images import Size, choose_augmentations
 from ktgraph.config.options import NO_BACKBONE, RecipeOptions, Settings, only
 from ktgraph.data.dataset import Dataset
@@ -11,18 +12,51 @@ from ktgraph.devices.kinds import choose_device, device_named
 from ktgraph.engine.costs import Costs
 from ktgraph.engine.factory import ModelFactory
 from ktgraph.engine.optimisers import OPTIMISERS
-from ktgraph.graph.nodes import RUN_PREFIX
-from ktgraph.models.registry import MODELS, SCRATCH_SUFFIX, TIMM_PREFIX, find_model
-from ktgraph.models.timm_models import Backbone, load_backbone, native_side
+from ktgraph.graph.graph import Graph
+from ktgraph.graph.nodes import ALL, BLEND, READS, RUN_PREFIX, joined
+from ktgraph.models.backbones import Backbone, is_to_be_had, load_backbone, native_side
+from ktgraph.models.layout import LAYERS, OUTPUT
+from ktgraph.models.registry import SCRATCH_SUFFIX, TIMM_PREFIX, find_model, is_head, is_solved
+from ktgraph.space.space import Space
 from ktgraph.store.results import RunFolder
-from ktgraph.utils.errors import one_of
+from ktgraph.utils.errors import InputError, one_of
 
 PHOTO_SIDE = 64  # larger images are photos, and get a backbone
-DEFAULT_BACKBONE = "vit_small_patch16_224.augreg_in21k"
+# A small budget drops the last first. The first is also the one that earlier versions downloaded.
+DEFAULT_BACKBONES = (
+    "vit_small_patch16_224.augreg_in21k",
+    "convnext_tiny.fb_in22k",
+    "vit_small_patch14_dinov2.lvd142m",
+)
 BACKBONE_SIDE, PUBLISHED_SIDE = 192, 128
-DEFAULT_HEAD = "linear"
+DEFAULT_HEAD = "linear"  # of those that take steps
 EMBEDDING_HEAD = "mlp"  # a self-supervised edge needs a layer below the classifier
 FEW_LABELS = 500
+
+
+class Needs(NamedTuple):
+    """What the graphs, or a space, name themselves."""
+
+    models: Sequence[str] = ()
+    embeds: bool = False  # there are self-supervised edges
+    backbones: Sequence[str] = ()
+    has_inner_layers: bool = False
+
+    @classmethod
+    def of(cls, sources: Sequence[Graph | Space], models: Sequence[str], *, embeds: bool) -> Self:
+        backbones, layers = (
+            list(
+                dict.fromkeys(
+                    name for each in sources for names in each.values(key) for name in joined(names)
+                )
+            )
+            for key in READS
+        )
+        named = [name for name in backbones if name != ALL and not name.isdecimal()]
+        return cls(models, embeds, named, bool(set(layers) - {OUTPUT}))
+
+
+NO_NEEDS = Needs()
 
 
 @dataclass(frozen=True)
@@ -31,15 +65,23 @@ class Setup:
 
     settings: Settings
     models: ModelFactory
-    backbone: Backbone | None
-    backbone_slowness: float = 1.0  # its measured time over the estimate, where a budget depends on it
+    backbones: tuple[Backbone, ...]
+    backbone_slowness: float = 1.0  # their measured time over the estimate, where a budget depends on it
+    takes_steps: bool = True  # some node does
+    may_change_backbones: bool = False  # they are the default ones
 
     @classmethod
-    def of(cls, settings: Settings, data: Dataset) -> Self:
-        has_backbone = settings.backbone != NO_BACKBONE
-        backbone = load_backbone(settings.backbone, settings.image_size) if has_backbone else None
-        shape = *settings.decoded_size, data.channels
-        return cls(settings, ModelFactory(data.classes, shape, backbone), backbone)
+    def of(cls, settings: Settings, data: Dataset, loaded: Mapping[str, Backbone] | None = None) -> Self:
+        def backbone(name: str) -> Backbone:
+            side = settings.image_size if len(names) == 1 else native_side(name, settings.image_size)
+            known = (loaded or {}).get(name)
+            return known if known and known.spec.size == side else load_backbone(name, side, settings.layers)
+
+        names, shape = settings.backbones, (*settings.decoded_size, data.channels)
+        backbones = tuple(map(backbone, names))
+        if len({each.spec.key for each in backbones}) < len(backbones):
+            raise InputError(f"--backbone: two of {settings.backbone} have the same weights.")
+        return cls(settings, ModelFactory(data.classes, shape, backbones), backbones)
 
     @property
     def costs(self) -> Costs:
@@ -51,22 +93,38 @@ class Setup:
     def changed(self, **settings: Any) -> Self:
         return replace(self, settings=replace(self.settings, **settings))
 
+    def with_backbones(self, names: Sequence[str], data: Dataset, **settings: Any) -> Self:
+        loaded = dict(zip(self.settings.backbones, self.backbones, strict=True))
+        new = Setup.of(self.changed(backbone=",".join(names), **settings).settings, data, loaded)
+        new.models.profiles(RUN_PREFIX + folder for folder in self.models.teachers)
+        return replace(self, settings=new.settings, models=new.models, backbones=new.backbones)
 
-def resolve(
-    given: RecipeOptions, data: Dataset, models: Sequence[str] = (), *, embeds: bool = False
-) -> Setup:
-    """The length and the pool are fitted later.
 
-    `models` are those that the graph or the space names itself, and it `embeds` if it has self-supervised edges.
-    """
+def resolve(given: RecipeOptions, data: Dataset, needs: Needs = NO_NEEDS) -> Setup:
+    """The length, the pool and the number of default backbones are fitted later."""
     one_of("--optimiser", given.get("optimiser", Settings.optimiser), OPTIMISERS)
+    models, embeds = needs.models, needs.embeds
+    if needs.backbones and "backbone" not in given:
+        given = {**given, "backbone": ",".join(needs.backbones)}
     backbone, side, decoded_size = backbone_and_sizes(given, data, models)
+    if is_default := backbone == ",".join(DEFAULT_BACKBONES) and "backbone" not in given:
+        backbone = ",".join(available_backbones() or DEFAULT_BACKBONES[:1])  # loading it says what went wrong
     from_scratch = "tiny" if max(data.native_size) < 24 else "resnet32"
     head = EMBEDDING_HEAD if embeds else DEFAULT_HEAD
     model = given.get("model", from_scratch if backbone == NO_BACKBONE else head)
     device = device_named(name := choose_device(given.get("device")))
     precision = given.get("precision", "bf16" if device.bf16_pays() else "fp32")
+    if precision == "int8" and not device.has_int8:
+        raise InputError("--precision: int8 needs an x86 processor with AVX2, as the device.")
     is_slow = max(decoded_size) > PHOTO_SIDE and not find_model(model).is_head and device.is_host
+    named = [name for name in (model, *given.get("aux_models", ()), *models) if name != BLEND]
+    runs = [
+        RunFolder(name.removeprefix(RUN_PREFIX)).settings for name in named if name.startswith(RUN_PREFIX)
+    ]
+    heads = [name for name in (*named, *(run.model for run in runs)) if is_head(name)]
+    # Only heads that take steps gain from further views, and without those every layer is cheap to keep.
+    has_views = backbone == NO_BACKBONE or embeds or not all(map(is_solved, heads))
+    has_inner_layers = needs.has_inner_layers or not has_views or any(map(is_solved, heads))
     defaults = Settings(
         model=model,
         backbone=backbone,
@@ -77,18 +135,29 @@ def resolve(
         lr=find_model(model).lr,
         weight_decay=default_weight_decay(model, data),
         precision=precision,
-        backbone_precision=precision,
+        backbone_precision=given.get(
+            "precision", "int8" if precision == "fp32" and device.has_int8 else precision
+        ),
         device=name,
         batch_size=16 if is_slow else Settings.batch_size,
+        draws=Settings.draws if has_views else 1,
+        layers=LAYERS if has_inner_layers or any(len(run.layers) > 1 for run in runs) else Settings.layers,
     )
     said = only(Settings, {**given, "device": name, "backbone": backbone})
     setup = Setup.of(replace(defaults, **said), data)
-    fastest = fastest_precision(setup, [model, *given.get("aux_models", ()), *models])
-    return setup.changed(precision=given.get("precision", fastest))
+    setup = replace(setup, takes_steps=not all(map(is_solved, named)), may_change_backbones=is_default)
+    return setup.changed(precision=step_precision(setup, given, named))
 
 
-def fastest_precision(setup: Setup, models: Sequence[str]) -> str:
+def available_backbones() -> list[str]:
+    return list(filter(is_to_be_had, DEFAULT_BACKBONES))
+
+
+def step_precision(setup: Setup, given: RecipeOptions, models: Sequence[str]) -> str:
+    """The fastest, unless one was asked for."""
     profiles = setup.models.profiles(models)
+    if "precision" in given:
+        return "bf16" if given["precision"] == "bf16" else "fp32"
     work, has_depthwise = max(each.work for each in profiles), any(each.has_depthwise for each in profiles)
     return "bf16" if setup.costs.device.bf16_pays(work, has_depthwise) else "fp32"
 
@@ -96,8 +165,10 @@ def fastest_precision(setup: Setup, models: Sequence[str]) -> str:
 def default_augmentations(given: RecipeOptions, data: Dataset, models: Sequence[str] = ()) -> tuple[str, ...]:
     """A user's next files may have another shape. A backbone copes with that, and a network must learn to."""
     backbone, _, size = backbone_and_sizes(given, data, models)
-    is_head = backbone != NO_BACKBONE and _is_head(given.get("model", DEFAULT_HEAD))
-    return choose_augmentations(data.channels, max(size), given, reframes=data.is_files and not is_head)
+    reads_features = backbone != NO_BACKBONE and is_head(given.get("model", DEFAULT_HEAD))
+    return choose_augmentations(
+        data.channels, max(size), given, reframes=data.is_files and not reads_features
+    )
 
 
 def default_weight_decay(model: str, data: Dataset) -> float:
@@ -105,10 +176,13 @@ def default_weight_decay(model: str, data: Dataset) -> float:
     return 5e-3 if model == "tiny" and data.counts["labelled"] <= FEW_LABELS else 5e-4
 
 
-def full_length(settings: Settings, data: Dataset) -> int:
+def full_length(setup: Setup, data: Dataset) -> int:
     """The steps that a run takes when time is no object."""
+    if not setup.takes_steps:
+        return 1
+    settings = setup.settings
     batches = data.counts["labelled"] / settings.batch_size
-    if _is_head(settings.model):
+    if is_head(settings.model):
         return rounded(min(max(400, 20 * batches), 4000))
     if settings.model.startswith(TIMM_PREFIX) and not settings.model.endswith(SCRATCH_SUFFIX):
         return rounded(max(1000, 20 * batches))
@@ -133,10 +207,10 @@ def backbone_and_sizes(
     """
     named, model = [*given.get("aux_models", ()), *models], given.get("model", DEFAULT_HEAD)
     runs = (RunFolder(name.removeprefix(RUN_PREFIX)) for name in named if name.startswith(RUN_PREFIX))
-    brought = next((run.settings for run in runs if run.layout.backbone), None)
-    has_heads = brought or any(map(_is_head, [given.get("model", ""), *named]))
+    brought = next((run.settings for run in runs if run.layout.backbones), None)
+    has_heads = brought or any(map(is_head, [given.get("model", ""), *named]))
     is_photos, asked = max(data.native_size) > PHOTO_SIDE, given.get("image_size")
-    backbone = given.get("backbone", DEFAULT_BACKBONE if has_heads or is_photos else NO_BACKBONE)
+    backbone = given.get("backbone", ",".join(DEFAULT_BACKBONES) if has_heads or is_photos else NO_BACKBONE)
     if brought and "backbone" not in given:
         backbone, asked = brought.backbone, asked or brought.image_size
     if not has_heads and "model" in given and "aux_models" in given:
@@ -149,11 +223,9 @@ def backbone_and_sizes(
         size = (asked, asked) if asked else data.default_size
     if backbone == NO_BACKBONE:
         return backbone, max(size), size
-    side = asked or native_side(backbone, BACKBONE_SIDE)
-    if _is_head(model):  # small images are augmented as they are, and enlarged afterwards
+    side = asked or (
+        native_side(backbone, BACKBONE_SIDE) if len(backbone_list(backbone)) == 1 else BACKBONE_SIDE
+    )
+    if is_head(model):  # small images are augmented as they are, and enlarged afterwards
         size = data.native_size if max(data.native_size) <= min(side, PHOTO_SIDE) else (side, side)
     return backbone, side, size
-
-
-def _is_head(name: str) -> bool:
-    return name in MODELS and MODELS[name].is_head

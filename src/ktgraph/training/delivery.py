@@ -1,93 +1,101 @@
 """Writing a finished run's folder."""
 
 import json
-import statistics
-import timeit
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from ktgraph.config.options import Settings
 from ktgraph.data.splits import Splits
+from ktgraph.engine.assembly import assemble, classes_of
 from ktgraph.engine.jobs import Outcome
+from ktgraph.engine.targets import Target
 from ktgraph.engine.trainer import Trainer
 from ktgraph.graph.files import to_yaml
 from ktgraph.graph.graph import Graph
-from ktgraph.graph.nodes import RUN_PREFIX
+from ktgraph.graph.nodes import ALL, RUN_PREFIX
 from ktgraph.inference.loading import seen_by
-from ktgraph.models.classifier import Classifier
+from ktgraph.models.backbones import Backbone
+from ktgraph.models.classifier import DeliveredModel
 from ktgraph.models.layout import ModelLayout
-from ktgraph.models.networks import as_input
-from ktgraph.models.timm_models import Backbone
 from ktgraph.models.weights import save_tensors
 from ktgraph.store.folders import GRAPH, HISTORY, SEEN, SIGNATURES, SPLITS, WEIGHTS
 from ktgraph.store.manifests import RunManifest
+from ktgraph.training.limits import latency
 from ktgraph.utils.files import write_text
-from ktgraph.utils.metrics import accuracy, class_notes, tally
+from ktgraph.utils.metrics import accuracy, class_notes, score, tally
 
-LATENCY_RUNS = 5
+
+class Winner(NamedTuple):
+    """What is delivered: the targets of one graph, or of several in a blend."""
+
+    graphs: Sequence[Graph]  # the first is the run's own
+    targets: Sequence[Target]
+    outcome: Outcome  # its answers are those of the whole
+    fold: int = 0  # that the targets were trained on
 
 
 def deliver(
     folder: Path,
     trainer: Trainer,
-    backbone: Backbone | None,
-    graph: Graph,
-    outcome: Outcome,
+    backbones: Sequence[Backbone],
+    winner: Winner,
     manifest: RunManifest,
-    fold: int = 0,
     notes: Sequence[str] = (),
-    tested: float | None = None,
+    **more: Any,
 ) -> dict[str, Any]:
-    """Returns the run's result. The manifest is written last, and marks the run as finished."""
-    splits, settings, models = trainer.splits, trainer.settings, trainer.models
-    classifier = trainer.classifier(outcome.weights, fold, backbone)
-    save_tensors(folder / WEIGHTS, classifier.state_dict())
-    write_text(folder / GRAPH, to_yaml(graph))
+    """Returns the run's result, with `more`. The manifest is written last, and marks the run as finished."""
+    splits, settings, models, outcome = trainer.splits, trainer.settings, trainer.models, winner.outcome
+    model = assemble(trainer, winner.targets, winner.fold, backbones)
+    save_tensors(folder / WEIGHTS, model.state_dict())
+    write_text(folder / GRAPH, to_yaml(winner.graphs[0]))
     write_text(folder / HISTORY, json.dumps(outcome.history))
     save_splits(folder, splits)
-
-    labelled = trainer.data[fold].fold.labelled
-    seen = [seen_by(run) for name, run in models.teachers.items() if RUN_PREFIX + name in graph.models]
+    labelled, named = (
+        trainer.data[winner.fold].fold.labelled,
+        {n for graph in winner.graphs for n in graph.models},
+    )
+    seen = [seen_by(run) for name, run in models.teachers.items() if RUN_PREFIX + name in named]
     seen.append((splits.digests[labelled], splits.signatures[labelled]))
     digests, signatures = map(np.concatenate, zip(*seen, strict=True))
     write_text(folder / SEEN, json.dumps([f"{value:x}" for value in np.unique(digests)]))
     save_tensors(folder / SIGNATURES, {"signatures": torch.from_numpy(np.unique(signatures, axis=0))})
 
-    spec, probe = classifier.backbone.spec if classifier.backbone else None, classifier.probe
-    inputs, channels = models.input(settings.model).shape[-1], models.pixels.shape[-1]
-    layout = ModelLayout(settings.model, inputs, channels, spec, probe.layer if probe else None)
-    if probe:
-        notes = [
-            *notes,
-            "No labels trained the classifier, so the model is a nearest-neighbour probe. It holds the features "
-            f"of {len(probe.labels):,} labelled images.",
-        ]
+    specs, members = (
+        tuple(each.spec for each in model.backbones),
+        tuple(each.layout for each in model.members),
+    )
+    layout = ModelLayout(models.pixels.shape[-1], specs, settings.layers, members)
     size = {
-        "name": settings.model,
-        "backbone": spec.architecture if spec else None,
-        "parameters": sum(parameter.numel() for parameter in classifier.parameters()),
+        "name": " + ".join(dict.fromkeys(member.model for member in members)),
+        "networks": len(members),
+        "backbone": ", ".join(spec.architecture for spec in specs) or None,
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "bytes": (folder / WEIGHTS).stat().st_size,
-        "latency_ms": _latency(classifier, trainer.device.put(np.array(splits.images[:1]))),
+        "latency_ms": round(1000 * latency(model, trainer.device.put(np.array(splits.images[:1]))), 3),
         "device": trainer.device.torch.type,
     }
-    truth, predicted = splits.labels[splits.validated], outcome.predictions
+    truth = splits.labels[splits.validated]
+    predicted = outcome.answers.predictions[: len(truth)]  # any others are of further tasks
+    notes = [*notes, *_model_notes(model, settings, size), *_closed_gates(outcome.history)]
     result = {
         "graph_key": manifest.graph_key,
         "steps": settings.steps,
         "resumed_from_step": outcome.resumed_from,
         "metric": settings.metric,
-        "score": trainer.validation_score(predicted),
+        "score": score(settings.metric, truth, predicted),
         "val_accuracy": accuracy(truth, predicted),
-        "test_accuracy": tested or trainer.test_accuracy(outcome.weights, fold),
+        "test_accuracy": accuracy(splits.labels[splits.test], classes_of(trainer, model, splits.test)),
         "train_seconds": outcome.seconds,
         **tally(splits.classes, truth, predicted),
-        "notes": [*notes, *_closed_gates(outcome.history), *class_notes(splits.classes, truth, predicted)],
+        "notes": [*notes, *class_notes(splits.classes, truth, predicted)],
         "data": splits.summary(),
         "model": size,
+        **more,
     }
     manifest.changed(classifier=layout, result=result).write(folder)
     return result
@@ -97,11 +105,18 @@ def save_splits(folder: Path, splits: Splits) -> None:
     write_text(folder / SPLITS, json.dumps(splits.assignment()))
 
 
-@torch.no_grad()
-def _latency(classifier: Classifier, image: Tensor) -> float:
-    """Milliseconds for one decoded image, in fp32."""
-    times = timeit.repeat(lambda: classifier(as_input(image)).cpu(), repeat=LATENCY_RUNS, number=1)
-    return round(1000 * statistics.median(times), 3)
+def _model_notes(model: DeliveredModel, settings: Settings, size: Mapping[str, Any]) -> Iterator[str]:
+    if probe := model.members[0].probe:
+        yield (
+            "No labels trained the classifier, so the model is a nearest-neighbour probe. It holds the features "
+            f"of {len(probe.labels):,} labelled images."
+        )
+    if 0 < len(model.backbones) < len(settings.backbones) and settings.target_backbones == ALL:
+        yield f"The model has {len(model.backbones)} of the {len(settings.backbones)} backbones, as it needs no more."
+    if size["latency_ms"] > 1000 * (settings.max_latency or math.inf) or size["bytes"] > (
+        settings.max_size or math.inf
+    ):
+        yield "The model is over its limit: it is slower or larger than it seemed before it was trained."
 
 
 def _closed_gates(history: Mapping[str, Any]) -> list[str]:
@@ -110,5 +125,5 @@ def _closed_gates(history: Mapping[str, Any]) -> list[str]:
         f"The {edge['gate']} gate on {edge['source']} → {edge['receiver']} never opened, so that edge taught "
         "nothing. A longer run or a lower threshold may open it."
         for edge in history["edges"]
-        if not any(edge["pass_rate"])
+        if not any(edge["pass_rate"]) and edge["gate"] not in ("through", "surer")  # those lack only images
     ]

@@ -21,13 +21,21 @@ from ktgraph.devices.kinds import choose_device
 from ktgraph.graph.nodes import RUN_PREFIX
 from ktgraph.store.folders import WEIGHTS, locked
 from ktgraph.store.manifests import DataRecord, Manifest
+from ktgraph.store.results import RunFolder
 from ktgraph.training.defaults import Setup
 from ktgraph.training.preparing import announce, harmless, split
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.files import file_digest
 
 M = TypeVar("M", bound=Manifest)
-REMEMBERED = ("device", "backbone", "aux_models", "keep_splits", "image_size")  # as the user said them
+REMEMBERED = (
+    "device",
+    "backbone",
+    "aux_models",
+    "keep_splits",
+    "image_size",
+    "precision",
+)  # as the user said them
 
 
 @dataclass(frozen=True)
@@ -170,5 +178,7 @@ def dataset_of(source: Any, options: Mapping[str, Any]) -> Dataset:
 
 def _dependencies(setup: Setup, parts: Collection[str] | None, teachers: Sequence[str]) -> dict[str, str]:
     found = plugins.source_hashes(parts)
-    found |= {f"teacher {folder}": file_digest(Path(folder, WEIGHTS)) for folder in teachers}
-    return found | ({"backbone": setup.backbone.spec.key} if setup.backbone else {})
+    found |= {f"teacher {folder}": file_digest(RunFolder(folder).folder / WEIGHTS) for folder in teachers}
+    return found | (
+        {"backbone": ",".join(each.spec.key for each in setup.backbones)} if setup.backbones else {}
+    )

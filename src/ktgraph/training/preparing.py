@@ -7,14 +7,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ktgraph.config.images import asked_for
 from ktgraph.data.dataset import Dataset
 from ktgraph.data.splits import Splits
 from ktgraph.engine.clock import Clock
-from ktgraph.engine.trainer import Trainer
+from ktgraph.engine.trainer import LabelSet, Trainer
+from ktgraph.graph.nodes import ALL, joined
 from ktgraph.inference.loading import has_seen
 from ktgraph.inputs.features import FeatureCache
 from ktgraph.inputs.invariance import harmful_augmentations
+from ktgraph.models.backbones import Backbone
+from ktgraph.models.registry import is_head
 from ktgraph.store.cache import cache_entries
 from ktgraph.store.folders import SPLITS
 from ktgraph.training.defaults import Setup
@@ -61,21 +66,30 @@ def harmless(names: Sequence[str], splits: Splits, given: Mapping[str, Any]) -> 
     return tuple(name for name in names if name not in harmful)
 
 
-def open_trainer(setup: Setup, splits: Splits, clock: Clock) -> Trainer:
-    backbones = [setup.backbone] if setup.backbone else []
-    features = {
-        each.spec.key: FeatureCache(each, splits, setup.settings).fill(clock.tick) for each in backbones
-    }
-    return Trainer(setup.models, setup.settings, splits, features)
+def open_trainer(
+    setup: Setup,
+    splits: Splits,
+    clock: Clock,
+    label_sets: Sequence[LabelSet] = (),
+    others: Sequence[Trainer] = (),
+) -> Trainer:
+    features = {each.spec.key: _cache(each, setup, splits).fill(clock.tick) for each in setup.backbones}
+    return Trainer(setup.models, setup.settings, splits, features, label_sets, others)
 
 
 def uncached_seconds(setup: Setup, data: Dataset) -> float:
     """What preparing really takes. Only the images can say what is cached, so they are read if anything is."""
-    if not cache_entries("features" if setup.backbone else "images"):
+    if not cache_entries("features" if setup.backbones else "images"):
         return preparing_seconds(setup, data)
     began, splits = time.monotonic(), split(data, setup)
-    missing = FeatureCache(setup.backbone, splits, setup.settings).missing if setup.backbone else 0
+    missing = max((_cache(each, setup, splits).missing for each in setup.backbones), default=0)
     return time.monotonic() - began + setup.feature_seconds(missing)
+
+
+def _cache(backbone: Backbone, setup: Setup, splits: Splits) -> FeatureCache:
+    training = splits.all_labels.pool if splits.all_labels else np.union1d(splits.labelled, splits.unlabelled)
+    scored = np.concatenate([splits.val, splits.test]) if is_head(setup.settings.model) else training[:0]
+    return FeatureCache(backbone, splits, setup.settings, training, scored)
 
 
 def announce(setup: Setup, data: Dataset) -> None:
@@ -89,11 +103,18 @@ def announce(setup: Setup, data: Dataset) -> None:
         labels = f"{counts['labelled'] + counts['val']:,} labelled in {data.possible_folds} folds"
     classes = "{:,} classes at {}×{}".format(len(data.classes), *settings.decoded_size)
     say(f"Data      {classes}: {labels}, {unlabelled} unlabelled, {counts['test']:,} test")
-    if setup.backbone:
+    if setup.backbones:
+        views = f", {settings.draws} views of each training image" * (settings.draws > 1)
         say(
-            f"Backbone  {settings.backbone} (pretrained) at {settings.image_size} px, {settings.draws} views of each "
-            f"training image: about {duration(preparing_seconds(setup, data))} unless cached"
+            f"Backbone  {', '.join(settings.backbones)} (pretrained) at {settings.image_size} px in "
+            f"{settings.backbone_precision}{views}: about {duration(preparing_seconds(setup, data))} unless cached"
         )
+    if settings.target_backbones != ALL:
+        kept = (settings.backbones[int(number) - 1] for number in joined(settings.target_backbones))
+        say(f"Limits    the model has {', '.join(kept)} alone, and the other backbones teach it")
+    if settings.is_solved:
+        say(f"Training  {settings.model}, solved in closed form, {settings.metric}, on {settings.device}")
+        return
     say(
         f"Training  {settings.model}, {settings.steps:,} steps, batch {settings.batch_size}, "
         f"pool ratio {settings.pool_ratio}, lr {settings.lr:g}, weight decay {settings.weight_decay:g}, "

@@ -1,19 +1,32 @@
-"""Fits the pool, the cached views and the length of a run to the time that there is."""
+"""Fits the backbones, the pool, the cached views and the length of a run to the time that there is."""
 
 import math
 import shutil
 from collections.abc import Sequence
+from typing import Any
 
-from ktgraph.config.options import FEWEST_CACHED_VIEWS, NO_BACKBONE, RecipeOptions, Settings
+from ktgraph.config.options import NO_BACKBONE, RecipeOptions, Settings
 from ktgraph.data.dataset import Dataset
 from ktgraph.devices.limits import host_memory, usable_cores
 from ktgraph.graph.graph import Graph
-from ktgraph.models.registry import find_model
+from ktgraph.models.backbones import is_to_be_had
+from ktgraph.models.registry import RIDGE, find_model, is_head, is_solved
 from ktgraph.store.cache import cache_folder
-from ktgraph.training.defaults import DEFAULT_HEAD, Setup, backbone_and_sizes, full_length, resolve, rounded
+from ktgraph.training.defaults import (
+    DEFAULT_HEAD,
+    Needs,
+    Setup,
+    backbone_and_sizes,
+    full_length,
+    resolve,
+    rounded,
+)
+from ktgraph.training.limits import SMALL_BACKBONE, within_limits
 
 MOST_CACHED_VIEWS = 8
 FEWEST_UNLABELLED, FEWEST_STEPS = 100, 200
+USEFUL_POOL, LOW_SIDE = 300, 128
+MOST_SOLVED, SOLVED_PER_CLASS = 2000, 60  # unlabelled images; solving takes the cube of their number
 DECODED_PER_SECOND = 1.5e8  # pixels of the originals, on one core
 PREPARING_SECONDS, TRAINING_SECONDS = 300, 600  # for work that has no budget
 
@@ -25,18 +38,41 @@ def setup_for(
     models = [node.network for form in forms for node in form.nodes[1:] if node.network]
     # Where a method leaves its auxiliary model open and there is a backbone, a head is the strongest cheap one.
     takes_head = has_aux and backbone_and_sizes(given, data, models)[0] != NO_BACKBONE
-    aux = given.get("aux_models", (DEFAULT_HEAD,) if takes_head else ())
-    setup = fit_pool(resolve({**given, "aux_models": aux}, data, models, embeds=embeds), data, given)
+    target = given.get("model", DEFAULT_HEAD)
+    head = RIDGE if is_solved(target) or not (is_head(target) or embeds) else DEFAULT_HEAD
+    aux = given.get("aux_models", (head,) if takes_head else ())
+    setup = resolve({**given, "aux_models": aux}, data, Needs.of(forms, models, embeds=embeds))
+    setup = fit_pool(within_limits(fit_backbones(setup, data, given), data), data, given)
     settings = setup.settings
     step = setup.costs.pass_seconds(settings.model, settings.batch_size * (3 + 4 * settings.pool_ratio))
-    steps = min(full_length(settings, data), rounded(max(FEWEST_STEPS, TRAINING_SECONDS / step)))
+    steps = min(full_length(setup, data), rounded(max(FEWEST_STEPS, TRAINING_SECONDS / step)))
     return setup.changed(steps=given.get("steps", steps))
+
+
+def fit_backbones(setup: Setup, data: Dataset, given: RecipeOptions, seconds: float | None = None) -> Setup:
+    """As many of the default backbones as leave time for a useful pool. Only a budget goes below one of them."""
+    if not setup.may_change_backbones:
+        return setup
+    names, pool = setup.settings.backbones, min(pool_size(setup.settings, data), USEFUL_POOL)
+    choices: list[tuple[list[str], dict[str, Any]]] = [
+        (names[:count], {}) for count in range(len(names), 0, -1)
+    ]
+    if seconds and "image_size" not in given and is_head(setup.settings.model):
+        size = setup.settings.decoded_size
+        choices += [(names[:1], {"image_size": LOW_SIDE, "decoded_size": min(size, (LOW_SIDE, LOW_SIDE))})]
+    for chosen, changes in choices:
+        fitted = setup.with_backbones(chosen, data, **changes) if chosen != names or changes else setup
+        if preparing_seconds(fitted, data, pool) <= (seconds or PREPARING_SECONDS):
+            return fitted
+    return (
+        setup.with_backbones([SMALL_BACKBONE], data) if seconds and is_to_be_had(SMALL_BACKBONE) else fitted
+    )
 
 
 def fit_pool(setup: Setup, data: Dataset, given: RecipeOptions, seconds: float = PREPARING_SECONDS) -> Setup:
     """Choose the number of unlabelled images and of cached views, within `seconds`, the memory and the disk."""
     pixels, wanted = math.prod(setup.models.pixels.shape), pool_size(setup.settings, data)
-    view = 2 * backbone.outputs if (backbone := setup.models.backbone_profile) else 0
+    view = 2 * sum(each.outputs for each in setup.models.backbone_profiles)
     disk, memory = shutil.disk_usage(cache_folder("images")).free / 2, host_memory() / 4
 
     def room(views: int) -> int:
@@ -46,9 +82,12 @@ def fit_pool(setup: Setup, data: Dataset, given: RecipeOptions, seconds: float =
         )
         return int(min((seconds - fixed) / (with_one - fixed), by_bytes))
 
-    counts = range(MOST_CACHED_VIEWS, FEWEST_CACHED_VIEWS, -1) if backbone else ()
-    views = given.get("draws", next((each for each in counts if room(each) >= wanted), FEWEST_CACHED_VIEWS))
+    fewest = setup.settings.draws
+    counts = range(MOST_CACHED_VIEWS, fewest, -1) if view and fewest > 1 else ()
+    views = given.get("draws", next((each for each in counts if room(each) >= wanted), fewest))
     most = max(room(views), FEWEST_UNLABELLED)
+    if not setup.takes_steps:
+        most = min(most, max(MOST_SOLVED, SOLVED_PER_CLASS * len(data.classes)))
     return setup.changed(
         draws=views, pool_size=given.get("pool_size", None if most >= wanted else rounded(most))
     )

@@ -10,17 +10,18 @@ from ktgraph.engine.clock import Clock
 from ktgraph.engine.cohort import Cohort
 from ktgraph.engine.jobs import Job, Outcome, run_job
 from ktgraph.engine.plan import plan_of
+from ktgraph.engine.targets import targets_of
 from ktgraph.engine.trainer import Trainer
 from ktgraph.graph.canonical import canonical, canonical_with_names, graph_key
 from ktgraph.graph.graph import Graph
 from ktgraph.graph.methods import GraphLike, load_graph, trainable_graph
-from ktgraph.graph.nodes import TARGET
 from ktgraph.inference.run import Run
 from ktgraph.store.folders import SPLITS
 from ktgraph.store.manifests import RunManifest
 from ktgraph.training.defaults import DEFAULT_HEAD
-from ktgraph.training.delivery import deliver, save_splits
+from ktgraph.training.delivery import Winner, deliver, save_splits
 from ktgraph.training.lifecycle import Work
+from ktgraph.training.limits import with_student
 from ktgraph.training.preparing import open_trainer
 from ktgraph.training.sizing import setup_for
 from ktgraph.utils.console import progress, say
@@ -45,7 +46,7 @@ def train(
     """
     given = checked(TrainOptions, options)
     draft = canonical(trainable_graph(method, None, given.get("aux_models", ())))
-    if (named := draft.node(TARGET).network) and given.setdefault("model", named) != named:
+    if (named := draft.target_model) and given.setdefault("model", named) != named:
         say(f"--model {given['model']} takes the place of the graph's target, {named}.")
     with Work(out, RunManifest, given) as work:
         folder, earlier, dataset = work.folder, work.earlier, work.load(data)
@@ -53,8 +54,11 @@ def train(
             setup = work.resume(dataset)
         else:
             has_aux = load_graph(method, [DEFAULT_HEAD]) != load_graph(method)
-            setup = setup_for([draft], given, dataset, has_aux=has_aux, embeds=draft.embeds)
+            setup = setup_for(
+                [draft], with_student(given, dataset), dataset, has_aux=has_aux, embeds=draft.embeds
+            )
         graph = trainable_graph(method, setup.settings.model, setup.settings.aux_models)
+        graph = graph.with_target_reading(setup.settings.target_backbones)
         form = setup.models.check(canonical(graph))
         if earlier and earlier.graph_key != graph_key(form):
             raise InputError(
@@ -72,7 +76,8 @@ def train(
         work.begin(prepared.manifest)
         save_splits(folder, prepared.splits)
         outcome = _fit(trainer, graph, folder, clock, callback)
-        deliver(folder, trainer, setup.backbone, graph, outcome, prepared.manifest)
+        winner = Winner([graph], targets_of(form, outcome.weights), outcome)
+        deliver(folder, trainer, setup.backbones, winner, prepared.manifest)
         (folder / CHECKPOINT).unlink(missing_ok=True)
     return Run(folder)
 

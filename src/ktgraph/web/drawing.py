@@ -4,6 +4,7 @@ import html
 import textwrap
 from typing import NamedTuple
 
+from ktgraph.graph.describe import traits
 from ktgraph.graph.graph import LABEL, Edge, Graph
 from ktgraph.graph.nodes import RUN_PREFIX
 from ktgraph.utils.errors import one_of
@@ -30,6 +31,8 @@ PENS = {
     "flexmatch": Pen("#8a6d00", "7 3", "flex"),
     "freematch": Pen("#007a8a", "2 3", "free"),
     "softmatch": Pen("#b0305c", "12 3 2 3 2 3", "soft"),
+    "surer": Pen("#5a6b00", "9 3 3 3", "top"),
+    "blended": Pen("#39424f", "6 2", "+"),
     "cross-entropy": Pen("#39424f", "none", "CE"),
     "kl": Pen("#0067a5", "10 4", "KL"),
     "pseudo": Pen("#b85000", "4 4", "PL"),
@@ -100,10 +103,11 @@ def draw(graph: Graph, by: str = "gate") -> str:
 
 
 def _arrow(edge: Edge, by: str) -> Arrow:
-    name = edge.gate if by == "gate" else edge.loss or "cross-entropy"
+    is_blended = edge.source != LABEL and not edge.loss
+    name = "blended" if is_blended else edge.gate if by == "gate" else edge.loss or "cross-entropy"
     pen = PENS.get(name) or Pen("#a8327f", "2 3 8 3", name[:4])
     words, sign = shortened(name, 18), pen.sign
-    if by != "gate" and edge.source != LABEL:
+    if by != "gate" and edge.loss:
         words, sign = f"{words}, {edge.view}", f"{sign} {edge.view[:1]}"
     if by == "both" and edge.gate != "through":
         gate = _arrow(edge, "gate")
@@ -115,6 +119,7 @@ def _node(graph: Graph, name: str, centre: complex) -> str:
     node, is_target = graph.node(name), name == graph.target
     fill, rim = TARGET_COLOURS if is_target else FROZEN_COLOURS if node.is_frozen else OTHER_COLOURS
     model = f"of {node.follows}" if node.follows else (node.network or "").removeprefix(RUN_PREFIX)
+    model = ", ".join(filter(None, [model, *traits(node)]))
     part = "target" if is_target else node.title
     details = textwrap.wrap(shortened(f"{part} {model}" if node.follows else model, 26), 13)[:2]
     lines = [(shortened(name, 10), 'font-weight="bold"'), *((line, 'font-size="11.5"') for line in details)]

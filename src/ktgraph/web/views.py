@@ -70,6 +70,7 @@ class Views:
     def graph(self, key: str) -> Markup:
         """A graph's drawings, learning curve, gates and file."""
         graph, trial, history = self.graph_and_history(key)
+        history = None if self.study.manifest.settings.is_solved else history  # it has no course to chart
         return self.render(
             "graph",
             graph=graph,
@@ -103,7 +104,8 @@ def static(name: str) -> str:
 
 def _compared(result: dict[str, Any]) -> list[dict[str, Any]]:
     """The winner, then the other finalists by score. The baselines are among them."""
-    others = [entry for entry in result["finalists"] if entry["graph_key"] != result["best"]["graph_key"]]
+    is_blend = len(result["best"].get("members", ())) > 1
+    others = [e for e in result["finalists"] if is_blend or e["graph_key"] != result["best"]["graph_key"]]
     return [result["best"], *sorted(others, key=lambda entry: -entry["score"])]
 
 
@@ -134,6 +136,7 @@ def _environment() -> jinja2.Environment:
         "number": rough_count,
         "outline": outline,
         "percent": percent,
+        "shares": lambda best: {each["graph_key"]: each["weight"] for each in best.get("members", ())},
         "yaml": to_yaml,
     }
     return environment

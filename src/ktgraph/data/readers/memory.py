@@ -1,7 +1,8 @@
-"""Data given from Python: arrays, tensors, lists of images and torch data sets."""
+"""Data given from Python: arrays, tensors, lists of images or of paths, and torch data sets."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ktgraph.data.images.decode import Original
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import PARTS, TRAIN, UNLABELLED_NAMES
 from ktgraph.data.readers.labels import join_splits, list_rows
-from ktgraph.data.sources import ArraySource, Failures, Source
+from ktgraph.data.sources import ArraySource, Failures, FileSource, Source
 from ktgraph.utils.errors import InputError, at, one_of
 from ktgraph.utils.hashing import Hashes, Indices, as_hashes, hash_bytes
 
@@ -87,6 +88,9 @@ def _is_columns(data: Any, *, labelled: bool) -> bool:
 
 
 def _source(images: Any) -> Source:
+    if isinstance(images, list | tuple) and images and all(isinstance(each, str | Path) for each in images):
+        paths = [str(Path(each).absolute()) for each in images]
+        return FileSource(f"files from {paths[0]}", paths)
     if hasattr(images, "shape") and getattr(images, "dtype", None) != np.dtype(object):
         return ArraySource(refuse_normalised(as_batch(images)))
     if hasattr(images, "__len__") and hasattr(images, "__getitem__"):

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,14 +24,16 @@ class Traits:
 
     def __init__(self) -> None:
         self._columns: dict[Trait, int] = {}
-        self._edges: dict[Trait, tuple[list[int], list[float]]] = {}
+        self._edges: dict[Any, tuple[list[int], list[float]]] = {}
 
     def matrix(self, graphs: Sequence[Graph]) -> NDArray[np.float32]:
         rows, columns, values = [], [], []
         for row, graph in enumerate(graphs):
-            for edge in _edges_in_context(graph):
+            settings = [(node.name == TARGET, *each) for node in graph.nodes for each in node.extras]
+            parts: list[Any] = [*_edges_in_context(graph), *settings]
+            for edge in parts:
                 if edge not in self._edges:
-                    found = _traits(*edge)
+                    found = _traits(*edge) if isinstance(edge[0], Edge) else _setting(*edge)
                     places = [self._columns.setdefault(trait, len(self._columns)) for trait in found]
                     self._edges[edge] = places, list(found.values())
                 places, sizes = self._edges[edge]
@@ -64,6 +67,14 @@ def _edges_in_context(graph: Graph) -> list[tuple[Edge, str | None, str | None, 
     return list(map(in_context, graph.edges))
 
 
+def _setting(is_target: bool, key: str, value: str | float) -> dict[Trait, float]:
+    """One that a node has away from its default."""
+    share = 1.0 if is_target else AUXILIARY
+    if key in ("lr", "decay") and isinstance(value, float) and value:
+        return {(is_target, key): share * math.log2(value)}
+    return {(is_target, key, value): share * LABELS}
+
+
 def _traits(
     edge: Edge, model: str | None, source_labels: str | None, receiver_labels: str | None
 ) -> dict[Trait, float]:
@@ -85,6 +96,7 @@ def _traits(
         "weight": math.log2(edge.weight),
         "temperature": math.log2(edge.temperature),
         "threshold": 5 * (usual.threshold - edge.threshold),
+        "share": 5 * (usual.share - edge.share),
     }
     for name, value in numbers.items():
         if value:

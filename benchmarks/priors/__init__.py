@@ -1,0 +1,1 @@
+"""The searches over many tasks whose findings ktgraph ships."""

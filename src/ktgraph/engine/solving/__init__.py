@@ -1,0 +1,1 @@
+"""Nodes that are fitted in closed form."""

@@ -1,0 +1,36 @@
+"""Results that are dear to compute and too large to keep them all."""
+
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from cachetools import LRUCache
+
+Value = TypeVar("Value")
+SMALL = 1 << 10  # what a result counts as if it does not say its `nbytes`
+BRIEF_SHARE = 0.3
+
+
+class Memo:
+    def __init__(self, most_bytes: float) -> None:
+        self._lasting: LRUCache[Hashable, Any] = LRUCache((1 - BRIEF_SHARE) * most_bytes, _size)
+        self._brief: LRUCache[Hashable, Any] = LRUCache(BRIEF_SHARE * most_bytes, _size)
+
+    def __call__(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        return _kept(self._lasting, key, compute)
+
+    def brief(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """For results of which there are many, and which must not push out those that they are made from."""
+        return _kept(self._brief, key, compute)
+
+
+def _size(value: Any) -> int:
+    return getattr(value, "nbytes", SMALL)
+
+
+def _kept(cache: LRUCache[Hashable, Any], key: Hashable, compute: Callable[[], Value]) -> Value:
+    if (value := cache.get(key)) is None:
+        value = compute()
+        with suppress(ValueError):  # it is larger than all the room
+            cache[key] = value
+    return value
