@@ -22,6 +22,7 @@ import pyarrow.parquet
 
 from benchmarks.baselines.script import script_accuracy
 from benchmarks.common import paired, table
+from ktgraph import evaluate
 
 LABELS, BUDGET = (2, 5, 20), "3m"
 RESULTS = Path(__file__).with_suffix(".json")
@@ -61,8 +62,14 @@ def searched(out, options, environment, cold):
     if "refused" in found:
         return found
     seconds, environment = time.perf_counter() - began, warm
+    # Only another version needs a process of its own.
+    tested = (
+        ktgraph("evaluate", "study", "--data", "new-photos")
+        if warm
+        else evaluate(out / "study", out / "new-photos")
+    )
     return {
-        "test": round(ktgraph("evaluate", "study", "--data", "new-photos")["balanced_accuracy"], 4),
+        "test": round(tested["balanced_accuracy"], 4),
         "reported": [round(each, 4) for each in (found["best"]["score"], *found["best"]["interval"])],
         "method": found["best"]["method"],
         "graphs": found["trials"],

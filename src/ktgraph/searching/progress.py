@@ -15,9 +15,10 @@ from rich.text import Text
 from ktgraph.graph.describe import outline
 from ktgraph.searching.state import SearchState
 from ktgraph.utils.console import LINE_EVERY, say, stderr
-from ktgraph.utils.text import elapsed, plural
+from ktgraph.utils.text import elapsed, plural, shortened
 
 PANEL_EVERY = 0.25
+LONGEST_NAME = 100  # in a log
 
 
 class Progress:
@@ -56,7 +57,12 @@ class Progress:
         left = f", {elapsed(self._spent() * max(1 / share - 1, 0))} left" if share else ""
         status = f"Round {state.round.name}, {self._phase}: {done:,} graphs in {elapsed(self._spent())}{left}"
         if not self._live:
-            say(status + "".join(f"; leader {score:.1%} {name}" for score, name in leaders[:1]))
+            say(
+                status
+                + "".join(
+                    f"; leader {score:.1%} {shortened(name, LONGEST_NAME)}" for score, name in leaders[:1]
+                )
+            )
             return
         table = Table.grid(padding=(0, 2))
         table.add_column(justify="right", style="bold", no_wrap=True, min_width=6)

@@ -26,7 +26,7 @@ from ktgraph.training.defaults import Setup
 from ktgraph.training.sizing import pool_size, preparing_seconds
 from ktgraph.utils.console import say
 from ktgraph.utils.errors import InputError
-from ktgraph.utils.text import duration
+from ktgraph.utils.text import elapsed
 
 
 def split(data: Dataset, setup: Setup, splits_of: str | Path | None = None) -> Splits:
@@ -107,7 +107,7 @@ def announce(setup: Setup, data: Dataset) -> None:
         views = f", {settings.draws} views of each training image" * (settings.draws > 1)
         say(
             f"Backbone  {', '.join(settings.backbones)} (pretrained) at {settings.image_size} px in "
-            f"{settings.backbone_precision}{views}: about {duration(preparing_seconds(setup, data))} unless cached"
+            f"{settings.backbone_precision}{views}: about {elapsed(preparing_seconds(setup, data))} unless cached"
         )
     if settings.target_backbones != ALL:
         kept = (settings.backbones[int(number) - 1] for number in joined(settings.target_backbones))

@@ -43,8 +43,8 @@ class Images:
         return self.data.whitened(layer)[self.data.device.put(self.rows)]
 
     def similarities(self, layer: Layer) -> Tensor:
-        """Of each image to each that may be trained on."""
-        return (features := self.features(layer)) @ features[: self.trained].T
+        """Of each image that may be trained on to every image."""
+        return (features := self.features(layer))[: self.trained] @ features.T
 
 
 class Regression:
@@ -66,15 +66,16 @@ class Regression:
             x = self._features[places]
             return self._of_features(x.T @ _solve(x @ x.T, penalty / importance, targets))
         kernel = self._data.memo.brief(("kernel", images.key, self.layers, self.shares), self._kernel)
-        columns = kernel.index_select(1, places)
-        dual = _solve(columns.index_select(0, places), penalty / importance, targets)
+        rows = kernel.index_select(0, places)
+        dual = _solve(rows.gather(1, places.expand(len(places), -1)), penalty / importance, targets)
 
         def weights() -> list[Tensor]:
-            rows = self._data.device.put(images.rows)[places]
+            spread = dual.new_zeros(len(self._data.splits.images), dual.shape[1])
+            spread[self._data.device.put(images.rows)[places]] = dual
             pairs = zip(self.layers, self.shares, strict=True)
-            return [share * self._data.whitened(layer)[rows].T @ dual for layer, share in pairs]
+            return [share * (spread.T @ self._data.whitened(layer)).T for layer, share in pairs]
 
-        return Fit(columns @ dual, weights)
+        return Fit((dual.T @ rows).T.contiguous(), weights)
 
     @property
     def _features(self) -> Tensor:
@@ -91,7 +92,7 @@ class Regression:
 
     def _kernel(self) -> Tensor:
         images = self._images
-        kernel = torch.zeros(len(images.rows), images.trained, device=self._data.device.torch)
+        kernel = torch.zeros(images.trained, len(images.rows), device=self._data.device.torch)
         for layer, share in zip(self.layers, self.shares, strict=True):
             compute = partial(images.similarities, layer)
             is_kept = kernel.numel() <= LARGEST_LAYER_KERNEL

@@ -23,7 +23,7 @@ SMALLEST_WAVE, WAVE_GROWTH = 6, 0.2  # the second is a share of all the steps so
 MOST_UNHEARD = 4  # running trials for each that has ended; with more, the surrogate would be guessing
 PARENTS, STRANGERS = 12, 32  # leaders whose neighbours are considered for a wave, and uniform graphs
 SHORTLIST = 64  # at the least
-FEWEST_TO_SETTLE = 120  # trials
+FEWEST_TO_SETTLE = 80  # trials
 CHANGES = (1, 1, 2, 2, 3)
 
 
@@ -35,15 +35,15 @@ def short_length(steps: int) -> int:
 def is_settled(state: SearchState) -> bool:
     """Whether more solved graphs are unlikely to change what is delivered, where no number of them was asked for.
 
-    That is so once the later two thirds of the trials have gained less than half the noise of a score.
+    That is so once the later half of the trials has gained no more than a standard error and an image.
     """
     if not state.is_solved or state.round.trials or state.narrowed or state.will_narrow:
         return False
     scores = [trial.score or 0 for trial in state.searched.values() if trial.state != "running"]
     if len(scores) < FEWEST_TO_SETTLE:
         return False
-    early = max(scores[: len(scores) // 3])
-    return max(scores) - early <= math.sqrt(early * (1 - early) / state.images) / 2
+    early = max(scores[: len(scores) // 2])
+    return max(scores) - early <= math.sqrt(early * (1 - early) / state.images) + 1 / state.images
 
 
 class Auto(Strategy):
