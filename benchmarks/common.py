@@ -15,15 +15,17 @@ import torch
 
 import ktgraph
 from ktgraph.config.options import TrainOptions, checked
-from ktgraph.engine.assembly import accuracy_on_test
 from ktgraph.engine.clock import Clock
 from ktgraph.engine.jobs import Job, run_job
 from ktgraph.engine.plan import plan_of
 from ktgraph.engine.targets import targets_of
 from ktgraph.execution.packing import pack
 from ktgraph.training import preparing
-from ktgraph.training.defaults import resolve
+from ktgraph.training.assembly import accuracy_on_test
+from ktgraph.training.defaults import DEFAULT_BACKBONES, resolve
 from ktgraph.utils.files import replacing
+
+LINEAR_HEADS = {"model": "linear", "backbone": DEFAULT_BACKBONES[0]}
 
 
 def open_trainer(data, **options):

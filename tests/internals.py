@@ -22,7 +22,7 @@ from ktgraph.inputs.batches import Batches
 from ktgraph.inputs.operations import OPERATIONS
 from ktgraph.models.networks import as_input
 from ktgraph.models.projector import build_projector
-from ktgraph.searching import budget
+from ktgraph.searching.planning import budget
 from ktgraph.training import preparing
 from ktgraph.training.defaults import resolve
 from ktgraph.utils.hashing import uniform

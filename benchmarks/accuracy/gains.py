@@ -18,14 +18,14 @@ from benchmarks.common import paired, side_by_side, table, train_all
 from ktgraph.analysis.priors import expected_leads
 from ktgraph.config.options import TrainOptions, checked
 from ktgraph.data.scoring import labelled_images, listing_to_score
-from ktgraph.engine.assembly import assemble
 from ktgraph.engine.clock import Clock
 from ktgraph.engine.targets import targets_of
 from ktgraph.graph.canonical import canonical
 from ktgraph.graph.files import parse
 from ktgraph.inputs.features import FeatureCache
-from ktgraph.searching.budget import known_graphs
+from ktgraph.searching.planning.budget import known_graphs
 from ktgraph.store.priors import Prior
+from ktgraph.training.assembly import assemble
 from ktgraph.training.defaults import resolve
 from ktgraph.training.preparing import open_trainer
 from ktgraph.utils.metrics import positions, score

@@ -9,13 +9,21 @@ from pathlib import Path
 import numpy as np
 
 import ktgraph
-from benchmarks.common import describe_machine, mean_and_spread, open_trainer, table, tested, train_all
+from benchmarks.common import (
+    LINEAR_HEADS,
+    describe_machine,
+    mean_and_spread,
+    open_trainer,
+    table,
+    tested,
+    train_all,
+)
 from ktgraph.graph.canonical import canonical
 from ktgraph.graph.describe import outline
 from ktgraph.web.report import save_plots
 
 DATA = {"labels": 2000, "val": 2000}
-TRAINING = {"model": "linear", "aux_models": "linear,mlp", "pool_size": 0, "draws": 3, "steps": 200}
+TRAINING = {**LINEAR_HEADS, "aux_models": "linear,mlp", "pool_size": 0, "draws": 3, "steps": 200}
 GRAPHS_A_ROUND, MOST_IN_LAST_ROUND = 400, 700
 
 

@@ -85,13 +85,14 @@ def main(
     results: Path = RESULTS,
     systems: str = "ktgraph,script",
     label_sets: int = 5,
+    labels: list[int] = LABELS,
     earlier: Path | None = None,
     priors: Path | None = None,
     cold: bool = False,
 ):
     found = json.loads(results.read_text()) if results.exists() else {}
     for label_set, count, source, system in itertools.product(
-        range(label_sets), LABELS, parquet_folders, filter(None, systems.split(","))
+        range(label_sets), labels, parquet_folders, filter(None, systems.split(","))
     ):
         if (name := f"{system}{'-cold' * cold} {source.name} {count} {label_set}") in found:
             continue

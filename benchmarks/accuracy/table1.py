@@ -14,6 +14,7 @@ import numpy as np
 
 import ktgraph
 from benchmarks.common import (
+    LINEAR_HEADS,
     cifar_part,
     describe_machine,
     open_trainer,
@@ -39,7 +40,7 @@ CASES = {
     "cifar": {
         "labels": (200, 600, 1800),
         "val": 1500,
-        "training": {"model": "linear", "draws": 3, "steps": 300},
+        "training": {**LINEAR_HEADS, "draws": 3, "steps": 300},
         "grid": {"lr": (0.02, 0.05, 0.15), "weight_decay": (5e-4, 3e-3, 1e-2)},
         "search": {"aux_models": "linear,ema", "budget": "45s"},
     },

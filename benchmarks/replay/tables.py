@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.common import LINEAR_HEADS
 from ktgraph.graph.canonical import key_of_canonical
 from ktgraph.space.space import Space
 
@@ -43,7 +44,7 @@ RECIPES = {
         (),
         ("linear",),
         {"labels": 500, "val": 1000},
-        {"model": "linear", "steps": 108, "batch_size": 32, "draws": 3, "precision": "bf16"},
+        {**LINEAR_HEADS, "steps": 108, "batch_size": 32, "draws": 3, "precision": "bf16"},
     ),
     "heads": Recipe(
         "cifar",
@@ -51,7 +52,7 @@ RECIPES = {
         ONE_TEACHER,
         ("linear", "ema"),
         {"labels": 300, "val": 1000},
-        {"model": "linear", "steps": 162, "batch_size": 32, "draws": 3, "precision": "bf16"},
+        {**LINEAR_HEADS, "steps": 162, "batch_size": 32, "draws": 3, "precision": "bf16"},
     ),
     "extended": Recipe(
         "cifar",
@@ -71,7 +72,7 @@ RECIPES = {
         ),
         ("linear", "ema"),
         {"labels": 600, "val": 1200, "split_seed": 1},
-        {"model": "linear", "steps": 162, "batch_size": 32, "draws": 3, "precision": "bf16"},
+        {**LINEAR_HEADS, "steps": 162, "batch_size": 32, "draws": 3, "precision": "bf16"},
     ),
 }
 HELD_OUT = "extended"  # no setting of `auto` was chosen on it

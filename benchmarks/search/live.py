@@ -16,7 +16,7 @@ from benchmarks.common import open_trainer, paired, side_by_side, table, tested,
 from benchmarks.honesty.scores import FEATURES, population, run_parts
 from ktgraph.graph.canonical import canonical
 from ktgraph.graph.files import parse
-from ktgraph.searching.budget import known_graphs
+from ktgraph.searching.planning.budget import known_graphs
 from ktgraph.searching.strategies.auto import Auto
 
 TRAINING = FEATURES | {"steps": 200}

@@ -18,7 +18,7 @@ from torchvision.transforms import v2
 
 import ktgraph
 from benchmarks.baselines.loops import CarefulLoop, PlainLoop, pil_batches, transforms
-from benchmarks.common import describe_machine, open_trainer, table, timed, train_all
+from benchmarks.common import LINEAR_HEADS, describe_machine, open_trainer, table, timed, train_all
 from ktgraph.config.images import choose_augmentations
 from ktgraph.devices.limits import keep_freed_memory
 from ktgraph.engine.plan import plan_of
@@ -220,7 +220,7 @@ def small_models(folder, device, careful):
 
     digits, heads = (
         {"source": "digits", "labels": 30},
-        {"model": "linear", "aux_models": "linear,mlp", "pool_size": 100, "image_size": 64},
+        {**LINEAR_HEADS, "aux_models": "linear,mlp", "pool_size": 100, "image_size": 64},
     )
     cases = [
         ("`tiny` on the digits", digits, {"model": "tiny"}, space("tiny"), 128, 60),

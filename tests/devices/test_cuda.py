@@ -66,3 +66,19 @@ def test_a_whole_search(tmp_path):
     study = ktgraph.search(samples.splits(), out=tmp_path, **options)
     assert {trial["state"] for trial in study.trials()} <= {"complete", "pruned"}
     assert study.result["best"]["test_accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("method", ["second-opinion", "sure-exchange"])
+def test_solved_heads_on_the_device_are_those_on_the_cpu(method, solved):
+    there, here = (
+        Engine(**solved | {"model": "ridge", "device": device}).train(method)[0] for device in ("cuda", "cpu")
+    )
+    np.testing.assert_allclose(there.answers.margins, here.answers.margins, atol=0.1)
+
+
+def test_a_head_is_delivered_when_its_features_were_all_cached(solved, tmp_path):
+    options = solved | {"device": "cuda"}
+    cold, warm = (
+        ktgraph.train("second-opinion", samples.splits(), out=tmp_path / n, **options) for n in "ab"
+    )
+    assert cold.result["score"] == warm.result["score"]

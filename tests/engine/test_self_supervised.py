@@ -15,7 +15,7 @@ from ktgraph.config.images import AUGMENTATIONS
 from ktgraph.engine import scoring
 from ktgraph.inference.loading import classifier_of
 from ktgraph.models.classifier import NearestNeighbours
-from ktgraph.searching.budget import FEWEST_KNOWN
+from ktgraph.searching.planning.budget import FEWEST_KNOWN
 
 LABEL_FREE = {"simclr", "byol", "simsiam"}
 

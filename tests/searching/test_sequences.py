@@ -11,7 +11,8 @@ from commands import answer, refusal, run
 import ktgraph
 from ktgraph.engine.cohort import Cohort
 from ktgraph.execution import pace
-from ktgraph.searching import budget, finals
+from ktgraph.searching import finals
+from ktgraph.searching.planning import budget
 from ktgraph.searching.strategies import base
 
 SMALL = {"space": "collaborative", "nodes": 2, "aux_models": "tiny"}

@@ -4,10 +4,15 @@ import numpy as np
 import onnxruntime
 import pytest
 import samples
+import torch
 from commands import answer, refusal, run
+from internals import Engine
 
 import ktgraph
-from ktgraph.searching import plan
+from ktgraph.engine.plan import plan_of
+from ktgraph.graph.canonical import canonical
+from ktgraph.searching.coordinator import Coordinator
+from ktgraph.searching.planning.plan import with_default_model
 from ktgraph.training import defaults, limits
 
 
@@ -67,8 +72,6 @@ def test_the_delivered_model_is_the_weighted_sum_of_its_members(hard, solved, se
 
 
 def test_evaluate_export_and_the_module_agree_with_the_search(hard, searched, tmp_path):
-    import torch
-
     (folder, result), images = searched, np.load(hard)["test_images"]
     assert answer("evaluate", folder, data=hard)["accuracy"] == result["best"]["test_accuracy"]
     expected = [list(each["probabilities"].values()) for each in ktgraph.predict(folder, images)]
@@ -127,7 +130,9 @@ def test_the_finals_draw_other_labels_and_the_model_has_the_studys_own(solved, t
     study = ktgraph.search(data, out=tmp_path / "study", trials=1, **options)
     own, *redrawn = (trial["score"] for trial in study.trials() if trial["origin"] == "final")
     alone = ktgraph.train("supervised", data, out=tmp_path / "run", model="ridge", **options)
-    assert own == alone.result["score"] == study.result["best"]["score"]
+    assert (
+        own == alone.result["score"] == study.result["best"]["score"] == study.result["supervised"]["score"]
+    )
     assert set(redrawn) != {own}
     assert samples.identical(samples.weights(study.best.folder), samples.weights(alone.folder))
 
@@ -142,7 +147,7 @@ def test_small_images_get_backbones_unless_a_network_is_named_or_none_can_be_had
     hard, as_defaults, monkeypatch
 ):
     def model(data=hard, **given):
-        return plan.with_default_model(given, ktgraph.load_data(data)).get("model")
+        return with_default_model(given, ktgraph.load_data(data)).get("model")
 
     assert (model(), model(model="tiny"), model(steps=9), model(backbone="none")) == (
         "ridge",
@@ -198,3 +203,43 @@ def test_a_backbone_that_changes_no_answer_is_dropped(solved, tmp_path):
     result = ktgraph.train("supervised", data, out=tmp_path, model="ridge", **solved).result
     assert "," not in result["model"]["backbone"]
     assert result["test_accuracy"] == 1
+
+
+def test_a_blended_target_is_scored_with_the_heads_among_its_members(solved, tmp_path):
+    graph = {
+        "nodes": {"target": {"blend": "mean"}, "net": {"model": "tiny"}, "head": {"model": "ridge"}},
+        "edges": [
+            {"from": "label", "to": "net"},
+            {"from": "net", "to": "target"},
+            {"from": "head", "to": "target", "weight": 50},
+        ],
+    }
+    run = ktgraph.train(graph, samples.splits(side=24), out=tmp_path, model="tiny", steps=2, **solved)
+    assert run.result["model"]["networks"] == 2
+    assert run.result["test_accuracy"] == ktgraph.evaluate(run, samples.splits(side=24))["accuracy"] > 0.8
+
+
+def test_extending_a_search_that_had_room_only_for_known_methods_tries_the_priors_graphs(
+    hard, solved, tmp_path
+):
+    ktgraph.search(hard, out=tmp_path, trials=3, **solved)
+    study = ktgraph.search(out=tmp_path, trials=30)
+    assert set(study.manifest.search.belief.keys) <= {trial["graph_key"] for trial in study.trials()}
+
+
+def test_solving_for_many_labels_is_expected_to_take_time_in_proportion_to_them(solved):
+    costs = Engine(**solved | {"model": "ridge"}).trainer.costs
+    plan = plan_of(canonical(ktgraph.load_graph("pseudo-label").with_model("ridge")))
+    assert costs.solve_seconds(plan, 100_000, 100_000) < 2.1 * costs.solve_seconds(plan, 50_000, 50_000)
+
+
+def test_finals_that_lose_the_seed_with_the_studys_own_labels_still_deliver(solved, tmp_path, monkeypatch):
+    finish = Coordinator.finish
+
+    def without_the_first_seed(coordinator, trials):
+        finish(coordinator, [trial for trial in trials if trial.origin != "final" or trial.seed != 1])
+        coordinator.abandon([trial for trial in trials if trial.origin == "final" and trial.seed == 1])
+
+    monkeypatch.setattr(Coordinator, "finish", without_the_first_seed)
+    result = ktgraph.search(samples.images(150, side=24), out=tmp_path, labels=9, trials=2, **solved).result
+    assert "before the finals" in " ".join(result["notes"])

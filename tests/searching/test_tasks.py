@@ -53,7 +53,9 @@ def test_its_prior_gives_another_search_its_first_graphs(tasks, solved, many, tm
     keys = {ktgraph.graph_key(ktgraph.load_graph(each["graph"])) for each in found}
     assert len(keys) == 24
     assert keys <= {trial["graph_key"] for trial in study.trials()}
-    assert {task.name for task in prior_of(many[0], lambda name: name != "one").tasks} == {"two classes"}
+    assert study.manifest.search.belief.rivals == 24
+    (task,) = prior_of(many[0], lambda name: name != "one").tasks
+    assert (task.name, task.labels_per_class) == ("two classes", 22.5)
 
 
 def test_workers_score_stepped_graphs_on_every_task_as_one_process_does(tasks, tmp_path):

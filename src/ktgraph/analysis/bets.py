@@ -51,7 +51,10 @@ def place_bet(
     # What the members lead by in accuracy, beyond what they should be expected to, is luck. The graphs that were
     # not picked for their scores give the level.
     measured, expected = _leads(validation, np.stack([right[key] for key in keys], 1), mean, covariance)
-    luck, unsearched = measured - expected, [key in known or key in belief.keys for key in keys]
+    luck, unsearched = (
+        measured - expected,
+        [key in known or (key in belief.keys and not belief.rivals) for key in keys],
+    )
     luck -= luck[unsearched].mean()
     return Bet(
         ranking, shares, max(0.0, float(sum(luck[keys.index(key)] * share for key, share in shares.items())))

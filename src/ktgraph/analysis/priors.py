@@ -10,6 +10,7 @@ from ktgraph.graph.files import to_dict
 from ktgraph.store.priors import Prior, PriorGraph, PriorTask
 from ktgraph.store.results import StudyLike, open_study
 from ktgraph.utils.errors import InputError
+from ktgraph.utils.files import digest
 
 MERITS = "merits"  # a detail of each trial: its mean merit in each task
 BEST_OVERALL, MOST_GRAPHS = 8, 16
@@ -20,9 +21,8 @@ def prior_of(study: StudyLike, counts: Callable[[str], bool] = lambda name: True
     """The known methods and the best graphs, by the data sets whose names `counts` accepts."""
     study = open_study(study)
     manifest, data_sets = study.manifest, study.manifest.search.data_sets
-    own = manifest.data.summary["labelled"]
     tasks = [
-        PriorTask(name=each.name, labels_per_class=(count or own) / each.classes)
+        PriorTask(name=each.name, labels_per_class=(count or each.own_labels) / len(each.classes))
         for each in data_sets
         for _, count in each.label_draws
     ]
@@ -47,7 +47,14 @@ def prior_of(study: StudyLike, counts: Callable[[str], bool] = lambda name: True
         )
         for key in (*chosen, *known)
     ]
-    return Prior(is_solved=manifest.settings.is_solved, tasks=tasks, graphs=entries)
+    seen = [digest(each.classes) for each in data_sets if counts(each.name)]
+    return Prior(
+        is_solved=manifest.settings.is_solved,
+        tasks=tasks,
+        graphs=entries,
+        rivals=len(graphs),
+        classes=tuple(seen),
+    )
 
 
 def expected_leads(prior: Prior, labels_per_class: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

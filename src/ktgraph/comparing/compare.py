@@ -16,7 +16,7 @@ from ktgraph.comparing.trainings import train_split
 from ktgraph.config.options import CompareOptions, checked
 from ktgraph.graph.canonical import canonical
 from ktgraph.graph.files import from_dict
-from ktgraph.searching.plan import check_search
+from ktgraph.searching.planning.plan import check_search
 from ktgraph.store.manifests import ComparisonManifest
 from ktgraph.store.results import Comparison
 from ktgraph.training.lifecycle import Work

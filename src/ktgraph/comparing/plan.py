@@ -10,6 +10,7 @@ from ktgraph.data.dataset import Dataset
 from ktgraph.graph.canonical import canonical
 from ktgraph.graph.graph import Graph
 from ktgraph.graph.methods import GraphLike, load_graph, trainable_graph
+from ktgraph.graph.nodes import Blend
 from ktgraph.models.registry import is_solved
 from ktgraph.store.manifests import ComparisonManifest
 from ktgraph.training.defaults import Setup
@@ -61,6 +62,10 @@ def _graph(row: TableRow, source: GraphLike, setup: Setup) -> Graph | None:
     draft, model = load_graph(source), setup.settings.model
     if (named := draft.target_model) not in (None, model):
         say(f"Every row has the same target, so {model} takes the place of {named} in {row.name}.")
+    if isinstance(draft.node(draft.target), Blend) and setup.backbones and not setup.settings.scores_features:
+        raise InputError(
+            f"{row.name}: a blend cannot join a comparison that began with none. Name a new --out."
+        )
     try:
         return setup.models.check(canonical(trainable_graph(source, model, setup.settings.aux_models)))
     except InputError as error:

@@ -14,7 +14,7 @@ from ktgraph.config.options import NO_BACKBONE, RecipeOptions, only
 from ktgraph.data.dataset import Dataset
 from ktgraph.data.splits import UNLABELLED, Splits
 from ktgraph.graph.files import parse, to_yaml
-from ktgraph.searching.plan import first_space, refuse_another_search
+from ktgraph.searching.planning.plan import first_space, refuse_another_search
 from ktgraph.searching.search import search
 from ktgraph.space.space import Space
 from ktgraph.store.manifests import StudyManifest

@@ -15,7 +15,7 @@ from ktgraph.graph.canonical import graph_key
 from ktgraph.graph.files import to_dict
 from ktgraph.graph.graph import MAX_NODES
 from ktgraph.graph.methods import METHODS, GraphLike, load_graph
-from ktgraph.searching.plan import sorted_keep
+from ktgraph.searching.planning.plan import sorted_keep
 from ktgraph.space.space import Space
 from ktgraph.store.manifests import ComparisonManifest
 from ktgraph.utils.errors import InputError, in_range

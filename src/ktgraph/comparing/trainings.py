@@ -7,7 +7,6 @@ from typing import Any
 
 from ktgraph.comparing.plan import ComparisonPlan
 from ktgraph.comparing.scores import Scores
-from ktgraph.engine.assembly import accuracy_on_test
 from ktgraph.engine.clock import Clock
 from ktgraph.engine.jobs import Job, Outcome
 from ktgraph.engine.plan import plan_of
@@ -19,6 +18,7 @@ from ktgraph.execution.packing import divide, pack
 from ktgraph.execution.placement import open_executor
 from ktgraph.graph.graph import Graph
 from ktgraph.models.weights import saved_step
+from ktgraph.training.assembly import accuracy_on_test
 from ktgraph.training.preparing import open_trainer, split
 from ktgraph.utils.console import progress, say
 from ktgraph.utils.metrics import accuracy

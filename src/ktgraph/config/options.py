@@ -16,7 +16,7 @@ from ktgraph.config.images import Preparation, Size
 from ktgraph.graph.graph import MAX_NODES, PAIR
 from ktgraph.graph.nodes import ALL
 from ktgraph.models.layout import OUTPUT
-from ktgraph.models.registry import Model, find_model, is_solved
+from ktgraph.models.registry import Model, find_model, is_head, is_solved
 from ktgraph.space.named import SpaceLike
 from ktgraph.utils.errors import InputError, one_of
 
@@ -158,6 +158,7 @@ class Settings:
 
     layers: tuple[str, ...] = (OUTPUT,)  # of each backbone, whose features are computed
     target_backbones: str = ALL  # those that the limits leave to the delivered model; the others only teach
+    has_blended_target: bool = False
     max_latency: float | None = None  # seconds
     max_size: float | None = None  # bytes
 
@@ -165,6 +166,11 @@ class Settings:
     def is_solved(self) -> bool:
         """No node takes steps."""
         return is_solved(self.model) and self.steps == 1
+
+    @property
+    def scores_features(self) -> bool:
+        """A head may answer for the validation and test images, so they need features too."""
+        return is_head(self.model) or self.has_blended_target
 
     @property
     def backbones(self) -> list[str]:

@@ -87,6 +87,11 @@ class Dataset:
     def default_size(self) -> Size:
         return self.native_size if max(self.native_size) <= DEFAULT_SIDE else (DEFAULT_SIDE, DEFAULT_SIDE)
 
+    @property
+    def own_labels(self) -> int:
+        """Those that a delivered model may learn from."""
+        return self.counts["labelled"] + self.counts["val"] * self.validates_on_labels
+
     @cached_property
     def preparation(self) -> Preparation:
         """What suits these images."""

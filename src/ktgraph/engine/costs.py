@@ -1,6 +1,7 @@
 """Estimates of time and memory from the models' arithmetic. They need no stopwatch, so plans repeat."""
 
 import math
+import statistics
 from collections.abc import Iterable
 
 from ktgraph.config.options import Settings
@@ -8,6 +9,7 @@ from ktgraph.devices.kinds import device_named
 from ktgraph.engine.factory import ModelFactory
 from ktgraph.engine.plan import Plan, PlannedNode
 from ktgraph.engine.solving.refits import REFITS
+from ktgraph.engine.solving.regression import LARGEST_KERNEL
 from ktgraph.engine.solving.solver import ROUNDS, stages
 from ktgraph.graph.graph import PAIR
 from ktgraph.models.projector import projector_work
@@ -76,15 +78,21 @@ class Costs:
             rows = min(
                 pool, labelled + max((pool * e.share ** (e.gate == "surer") for e in edges), default=0)
             )
-            work = rows**3 / 6 + rows * pool * (len(self.models.classes) + WORK_PER_SIMILARITY)
+            widths = (
+                sum(each.width for each in self.models.read_by(plan.nodes[key].reads)) for key in stage.keys
+            )
+            work = statistics.mean(
+                _solving_work(rows, pool, width, len(self.models.classes)) for width in widths
+            )
             rounds = REFITS + 1 if stage.follows_steps else ROUNDS - 1 if stage.is_cycle else 1
             total += rounds * len(stage.keys) * (work / rate + SECONDS_PER_SOLVE)
         return total
 
     def whitening_seconds(self, pool: int) -> float:
         """For the first solved node of a fold, with the similarities."""
+        pairs = pool**2 * (pool**2 <= LARGEST_KERNEL)
         work = sum(
-            each.width * (40 * each.width**2 + 2 * pool * each.width + pool**2) for each in self.models.layers
+            each.width * (40 * each.width**2 + 2 * pool * each.width + pairs) for each in self.models.layers
         )
         return work / (self.device.work_rate("fp32") * SOLVING_EFFICIENCY)
 
@@ -94,3 +102,11 @@ class Costs:
 
     def _images(self, tensors: Iterable[str]) -> int:
         return sum(map(self.settings.batch_of, tensors))
+
+
+def _solving_work(rows: float, pool: int, width: int, classes: int) -> float:
+    """In whichever way `Regression.fit` takes."""
+    side = min(rows, width)
+    if rows > width or pool**2 > LARGEST_KERNEL:
+        return side**3 / 6 + rows * width * side + pool * width * classes
+    return side**3 / 6 + rows * pool * (classes + WORK_PER_SIMILARITY)

@@ -32,6 +32,7 @@ SEARCH_SETTINGS = {
     "max_latency",
     "max_size",
     "target_backbones",
+    "has_blended_target",
 }
 POOL_SETTINGS = {"backbone", "backbone_precision", "image_size", "draws", "pool_size", "pool_ratio", "layers"}
 

@@ -110,7 +110,7 @@ class Pace:
 
 
 def backbone_slowness(backbones: Sequence[Backbone], costs: Costs) -> float:
-    """Measured time over estimated time, rounded up to a power of ⁴√2. Features may take most of a budget."""
+    """Measured time over estimated time, rounded up by at most 9%. Features may take most of a budget."""
     device, count = costs.device, TIMED_IMAGES * costs.device.batch_scale
     images = device.put(np.zeros((count, *costs.models.pixels.shape), np.uint8))
     keep_freed_memory()
@@ -119,7 +119,7 @@ def backbone_slowness(backbones: Sequence[Backbone], costs: Costs) -> float:
         return min(timeit.repeat(lambda: extract(images).cpu(), repeat=2, number=1))
 
     seconds = sum(timed(extractor(each, device, costs.settings.backbone_precision)) for each in backbones)
-    return 2.0 ** max(0, math.ceil(4 * math.log2(seconds / costs.feature_seconds(count))) / 4)
+    return 2.0 ** max(0, math.ceil(8 * math.log2(seconds / costs.feature_seconds(count))) / 8)
 
 
 def slowness(costs: Costs) -> float:

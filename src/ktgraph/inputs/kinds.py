@@ -40,18 +40,15 @@ class FoldData:
             return Standardise.of(features, whitens=whitens, layers=layers)
 
         pool = self.whitening if whitens else (id(self.features), self.fingerprints[1])
-        return self.memo(("standardise", pool, layer, whitens, layers), fit)
+        return self.memo.always(("standardise", pool, layer, whitens, layers), fit)
 
-    def whitened(self, layer: Layer) -> Tensor:
-        """Every image's features of this layer, as solved nodes read them."""
-
-        def compute() -> Tensor:
-            with torch.autocast(self.device.torch.type, enabled=False):
-                return self.standardise(layer, whitens=True)(
-                    self.features[layer.backbone][0, :, layer.columns]
-                )
-
-        return self.memo(("whitened", self.whitening, layer), compute)
+    def whitened(self, layer: Layer, rows: Indices | slice) -> Tensor:
+        """These images' features of one layer, as solved nodes read them."""
+        chosen = rows if isinstance(rows, slice) else self.device.put(rows)
+        with torch.autocast(self.device.torch.type, enabled=False):
+            return self.standardise(layer, whitens=True)(
+                self.features[layer.backbone][0, chosen, layer.columns]
+            )
 
     @cached_property
     def whitening(self) -> Hashable:
@@ -124,7 +121,10 @@ class FeatureInput(Input):
 
     def read(self, data: FoldData, rows: Indices, views: Indices | int = 0) -> Tensor:
         if self.form == "whitened":  # a solved head knows each image as it is, and no other view
-            return torch.cat([data.whitened(layer)[data.device.put(rows)] for layer in self.layers], 1)
+            if 4 * len(data.splits.images) * self.shape[0] > data.memo.room / 2:
+                return self._whitened(data, rows)
+            table = data.memo(("whitened", data.whitening), lambda: self._whitened(data, slice(None)))
+            return table.index_select(0, data.device.put(rows))
         places = data.device.put(views * len(data.splits.images) + rows)
         parts = [
             data.features[layer.backbone].flatten(0, 1)[:, layer.columns].index_select(0, places).float()
@@ -147,3 +147,6 @@ class FeatureInput(Input):
                 offset = 1 + (second[:, 1] * (count - 1)).astype(np.int64)
                 pairs[:, 1] = first + (pairs[:, 0] - first + offset) % count
         return self.read(data, data.drawn_by(chosen.tensor)[chosen.numbers], views)
+
+    def _whitened(self, data: FoldData, rows: Indices | slice) -> Tensor:
+        return torch.cat([data.whitened(layer, rows) for layer in self.layers], 1)

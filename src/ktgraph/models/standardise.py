@@ -34,10 +34,6 @@ class Standardise(nn.Module):
             module.rotation.copy_(directions * (relative + 1) ** -WHITENING)
         return module
 
-    @property
-    def nbytes(self) -> int:
-        return sum(each.nbytes for each in self.buffers())
-
     def forward(self, features: Tensor) -> Tensor:
         centred = features.float() - self.centre
         return F.normalize(centred if self.rotation is None else centred @ self.rotation) * self.length

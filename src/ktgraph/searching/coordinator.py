@@ -106,7 +106,7 @@ class Coordinator(ExitStack):
             images=validation.effective_size,
         )
         # Small models are blended, which takes their logits. With many tasks, the result is a graph.
-        is_small = find_model(settings.model).stacks and len(self.trainer.tasks) == 1
+        is_small = find_model(settings.model).stacks and not self.stored.data_sets
         self.blends = is_small and len(validation.truth) * len(manifest.classes) <= MOST_KEPT_LOGITS
         self.strategy = STRATEGIES[self.stored.strategy](self.state)
         self.pace, self.folds = pace, range(len(self.trainer.folds))

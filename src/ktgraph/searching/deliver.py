@@ -71,6 +71,7 @@ def _conclude(
     rivals = (
         len({key for key, *_ in state.searched} - state.known.keys()) + coordinator.stored.inherited.rivals
     )
+    rivals += coordinator.stored.belief.rivals
     verdict = judge(validation, right, state.known, rivals, bet, winner.in_words)
     compared = [finalists[key] for key in dict.fromkeys(filter(None, (verdict.baseline, verdict.reference)))]
     delivered = _deliver(coordinator, prepared, winner, compared)
@@ -89,8 +90,9 @@ def _conclude(
         "verdict": verdict.sentence,
         "gain": verdict.gain,
         "best": winner.entry() | {name: delivered[name] for name in ("test_accuracy", "recall", "confusion")},
-        "baseline": entries[verdict.baseline],
-        "supervised": entries[verdict.reference] if verdict.reference else None,
+        # These stand beside the delivered model, so they have its labels.
+        "baseline": compared[0].entry(on_own_labels=True),
+        "supervised": compared[-1].entry(on_own_labels=True) if verdict.reference else None,
         "finalists": sorted(entries.values(), key=lambda entry: -entry["score"]),
         **{name: delivered[name] for name in ("notes", "model", "data")},
     }

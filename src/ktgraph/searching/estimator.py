@@ -17,7 +17,7 @@ from ktgraph.inference.loading import classifier_of
 from ktgraph.inference.module import features
 from ktgraph.inference.predict import predict
 from ktgraph.models.registry import is_solved
-from ktgraph.searching.plan import with_default_model
+from ktgraph.searching.planning.plan import with_default_model
 from ktgraph.searching.search import search
 from ktgraph.training.train import train
 from ktgraph.utils.errors import InputError

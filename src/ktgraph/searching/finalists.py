@@ -8,7 +8,6 @@ import torch
 
 from ktgraph.analysis.bets import Bet
 from ktgraph.analysis.intervals import Right, Validation, interval
-from ktgraph.engine.assembly import accuracy_on_test
 from ktgraph.engine.plan import plan_of
 from ktgraph.engine.scoring import Answers
 from ktgraph.engine.targets import targets_of
@@ -19,6 +18,7 @@ from ktgraph.models.weights import State
 from ktgraph.searching.coordinator import Coordinator
 from ktgraph.store.manifests import TaskRecord
 from ktgraph.store.records import Trial
+from ktgraph.training.assembly import accuracy_on_test
 from ktgraph.utils.metrics import tally
 
 
@@ -49,13 +49,13 @@ class Finalist:
             runs = (targets_of(self.graph, files.kept(self.trials[place])[1]) for place in self.own_seeds)
             self._tested = float(np.mean([accuracy_on_test(trainer, targets) or 0.0 for targets in runs]))
 
-    def entry(self) -> dict[str, Any]:
+    def entry(self, *, on_own_labels: bool = False) -> dict[str, Any]:
         first = self.validation.parts[0]
         predicted = self.answers[typical(self.validation, self.right, self.own_seeds)].predictions
         return {
             "graph_key": self.key,
             "method": self.method,
-            **scores_of(self.validation, self.right),
+            **scores_of(self.validation, self.right[self.own_seeds] if on_own_labels else self.right),
             "test_accuracy": self._tested,
             "graph": to_dict(self.graph),
             "recall": tally(

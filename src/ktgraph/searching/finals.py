@@ -81,7 +81,7 @@ class Finals:
         coordinator.abandon(list(self._state.running.values()))
         coordinator.allow(0, LAST_OVERRUN)
         held = [s for s in wanted if all((t.graph_key, s) in self._state.finals for t in finalists)]
-        if not held:
+        if not any(coordinator.has_own_labels(state.finals[t.graph_key, s]) for s in held for t in finalists):
             return self._without_finals(finalists)
         runs = {t.graph_key: [self._state.finals[t.graph_key, seed] for seed in held] for t in finalists}
         sound = {key: trials for key, trials in runs.items() if all(t.state == "complete" for t in trials)}

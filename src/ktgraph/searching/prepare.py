@@ -12,10 +12,10 @@ from ktgraph.execution.pace import Pace
 from ktgraph.execution.placement import open_executor
 from ktgraph.graph.found import BEST_FOUND
 from ktgraph.models.registry import is_solved
-from ktgraph.searching.budget import SAMPLED_GRAPHS
 from ktgraph.searching.coordinator import OUTDATED
+from ktgraph.searching.planning.budget import SAMPLED_GRAPHS
+from ktgraph.searching.planning.tasks import open_tasks
 from ktgraph.searching.strategies.auto import FEWEST_TO_SETTLE
-from ktgraph.searching.tasks import open_tasks
 from ktgraph.searching.trial_files import TrialFiles
 from ktgraph.store.manifests import SearchRecord, StudyManifest
 from ktgraph.store.records import Records, Round

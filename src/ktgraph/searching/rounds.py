@@ -7,13 +7,13 @@ from ktgraph.analysis.narrowing import analyze
 from ktgraph.engine.clock import OutOfTime
 from ktgraph.graph.graph import Graph
 from ktgraph.graph.methods import REFERENCE, fallback
-from ktgraph.searching.budget import known_graphs
 from ktgraph.searching.coordinator import DIVERGED, OVERRUN, Coordinator, all_failed
 from ktgraph.searching.finals import Finals
+from ktgraph.searching.planning.budget import known_graphs
+from ktgraph.searching.planning.warm_start import inherited_graphs
 from ktgraph.searching.state import Proposal, SearchState
 from ktgraph.searching.strategies.auto import is_settled
 from ktgraph.searching.verdict import FEWEST_VALIDATED, independent, too_few
-from ktgraph.searching.warm_start import inherited_graphs
 from ktgraph.store.records import Origin, Trial
 from ktgraph.utils.console import say
 from ktgraph.utils.errors import InputError
@@ -27,9 +27,9 @@ def search_round(coordinator: Coordinator) -> str | None:
     state, trainer = coordinator.state, coordinator.trainer
     coordinator.settle_earlier_trials()
     methods, validation = dict(known_graphs(trainer.settings).values()), trainer.validation
-    favoured, is_fresh = (
+    favoured, is_first = (
         inherited_graphs(coordinator.stored.belief),
-        not (state.narrowed or state.round.result),
+        not state.narrowed,
     )
     if too_few(validation):
         say(f"With {independent(validation)}, a search could only fit noise: it takes {FEWEST_VALIDATED}.")
@@ -40,16 +40,16 @@ def search_round(coordinator: Coordinator) -> str | None:
         _train_known(
             coordinator, [methods[name] for name in (REFERENCE, fallback(bool(trainer.models.backbones)))]
         )
-        _enrol(state, favoured * is_fresh, "proposed")
+        _enrol(state, favoured * is_first, "proposed")
         with suppress(OutOfTime):
             coordinator.finish([trial for trial in state.running.values() if trial.origin == "proposed"])
         return None
     _train_known(coordinator, list(methods.values()))
     coordinator.progress.phase("searching")
-    _enrol(state, [*inherited_graphs(coordinator.stored.inherited), *favoured] * is_fresh, "proposed")
+    _enrol(state, [*inherited_graphs(coordinator.stored.inherited), *favoured] * is_first, "proposed")
     finals = Finals(coordinator)
     coordinator.search(lambda: min(finals.seconds(), MOST_FOR_FINALS * coordinator.budget))
-    if is_fresh and coordinator.stored.strategy == "auto" and is_settled(state):
+    if not state.round.result and coordinator.stored.strategy == "auto" and is_settled(state):
         say(
             "The search stops early, as more graphs are unlikely to change the result. With --trials it goes on."
         )

@@ -10,10 +10,10 @@ from ktgraph.execution.pace import Pace
 from ktgraph.inference.run import Study
 from ktgraph.searching.coordinator import Coordinator
 from ktgraph.searching.deliver import finish_round
-from ktgraph.searching.plan import check_search, new_plan, resumed_plan
+from ktgraph.searching.planning.plan import check_search, new_plan, resumed_plan
+from ktgraph.searching.planning.tasks import read_tasks, with_first_task
 from ktgraph.searching.prepare import open_round, open_workers
 from ktgraph.searching.rounds import search_round
-from ktgraph.searching.tasks import read_tasks, with_first_task
 from ktgraph.store.manifests import StudyManifest
 from ktgraph.training.lifecycle import Work
 from ktgraph.utils.console import say

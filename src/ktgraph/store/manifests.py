@@ -104,6 +104,7 @@ class Belief(Record, frozen=True):
     keys: list[str] = []
     mean: list[float] = []
     covariance: list[list[float]] = []
+    rivals: int = 0  # that its graphs were chosen from, if that may have been on this same data
 
 
 class TaskRecord(Record, frozen=True):
@@ -114,7 +115,8 @@ class TaskRecord(Record, frozen=True):
     options: dict[str, Any]
     labels: list[int]  # the largest first
     label_sets: int
-    classes: int = 0
+    classes: list[str] = []
+    own_labels: int = 0
     fingerprint: str = ""
     settings: Settings | None = None
 

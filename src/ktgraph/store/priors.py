@@ -30,6 +30,8 @@ class Prior(Record, frozen=True):
     is_solved: bool  # its targets are
     tasks: list[PriorTask] = Field(min_length=1)
     graphs: list[PriorGraph] = Field(min_length=1, max_length=500)
+    rivals: int = 0  # the graphs that these were chosen from
+    classes: tuple[str, ...] = ()  # a hash of each data set's, by which a later search may know it
 
     @model_validator(mode="after")
     def _has_a_merit_for_each_task(self) -> Self:
@@ -50,9 +52,11 @@ class Prior(Record, frozen=True):
 
     @classmethod
     def shipped(cls, name: str) -> Self:
-        return cls.model_validate_json(
+        """Its graphs were chosen by their mean over unlike data sets, so they owe little to any one."""
+        prior = cls.model_validate_json(
             files("ktgraph.store").joinpath("shipped", f"{name}.json").read_bytes()
         )
+        return prior.changed(rivals=0)
 
     def write(self, path: Path) -> None:
         """With a line for each graph."""

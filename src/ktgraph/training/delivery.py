@@ -11,7 +11,6 @@ import torch
 
 from ktgraph.config.options import Settings
 from ktgraph.data.splits import Splits
-from ktgraph.engine.assembly import assemble, classes_of
 from ktgraph.engine.jobs import Outcome
 from ktgraph.engine.targets import Target
 from ktgraph.engine.trainer import Trainer
@@ -22,9 +21,11 @@ from ktgraph.inference.loading import seen_by
 from ktgraph.models.backbones import Backbone
 from ktgraph.models.classifier import DeliveredModel
 from ktgraph.models.layout import ModelLayout
+from ktgraph.models.networks import placed
 from ktgraph.models.weights import save_tensors
 from ktgraph.store.folders import GRAPH, HISTORY, SEEN, SIGNATURES, SPLITS, WEIGHTS
 from ktgraph.store.manifests import RunManifest
+from ktgraph.training.assembly import assemble, classes_of
 from ktgraph.training.limits import latency
 from ktgraph.utils.files import write_text
 from ktgraph.utils.metrics import accuracy, class_notes, score, tally
@@ -50,7 +51,7 @@ def deliver(
 ) -> dict[str, Any]:
     """Returns the run's result, with `more`. The manifest is written last, and marks the run as finished."""
     splits, settings, models, outcome = trainer.splits, trainer.settings, trainer.models, winner.outcome
-    model = assemble(trainer, winner.targets, winner.fold, backbones)
+    model = placed(assemble(trainer, winner.targets, winner.fold, backbones), trainer.device.torch)
     save_tensors(folder / WEIGHTS, model.state_dict())
     write_text(folder / GRAPH, to_yaml(winner.graphs[0]))
     write_text(folder / HISTORY, json.dumps(outcome.history))

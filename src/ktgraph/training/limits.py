@@ -36,7 +36,7 @@ def with_student(given: Mapping[str, Any], data: Dataset, *, has_tried: bool = F
         return given
     options: Any = given
     setup = resolve(options, data)
-    is_short = setup.costs.device.is_host and given.get("budget", SHORTEST_FOR_RESNET) < SHORTEST_FOR_RESNET
+    is_short = setup.costs.device.is_host and given.get("budget", 0) < SHORTEST_FOR_RESNET
     for student in STUDENTS[is_short:]:
         if most_members(resolve(options | {"model": student}, data)):
             break

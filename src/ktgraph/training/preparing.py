@@ -19,7 +19,6 @@ from ktgraph.inference.loading import has_seen
 from ktgraph.inputs.features import FeatureCache
 from ktgraph.inputs.invariance import harmful_augmentations
 from ktgraph.models.backbones import Backbone
-from ktgraph.models.registry import is_head
 from ktgraph.store.cache import cache_entries
 from ktgraph.store.folders import SPLITS
 from ktgraph.training.defaults import Setup
@@ -88,7 +87,7 @@ def uncached_seconds(setup: Setup, data: Dataset) -> float:
 
 def _cache(backbone: Backbone, setup: Setup, splits: Splits) -> FeatureCache:
     training = splits.all_labels.pool if splits.all_labels else np.union1d(splits.labelled, splits.unlabelled)
-    scored = np.concatenate([splits.val, splits.test]) if is_head(setup.settings.model) else training[:0]
+    scored = np.concatenate([splits.val, splits.test]) if setup.settings.scores_features else training[:0]
     return FeatureCache(backbone, splits, setup.settings, training, scored)
 
 

@@ -9,8 +9,9 @@ from ktgraph.config.options import NO_BACKBONE, RecipeOptions, Settings
 from ktgraph.data.dataset import Dataset
 from ktgraph.devices.limits import host_memory, usable_cores
 from ktgraph.graph.graph import Graph
+from ktgraph.graph.nodes import Blend
 from ktgraph.models.backbones import is_to_be_had
-from ktgraph.models.registry import RIDGE, find_model, is_head, is_solved
+from ktgraph.models.registry import RIDGE, is_head, is_solved
 from ktgraph.store.cache import cache_folder
 from ktgraph.training.defaults import (
     DEFAULT_HEAD,
@@ -25,7 +26,7 @@ from ktgraph.training.limits import SMALL_BACKBONE, within_limits
 
 MOST_CACHED_VIEWS = 8
 FEWEST_UNLABELLED, FEWEST_STEPS = 100, 200
-USEFUL_POOL, LOW_SIDE = 300, 128
+USEFUL_IMAGES, LOW_SIDE = 300, 128
 MOST_SOLVED, SOLVED_PER_CLASS = 2000, 60  # unlabelled images; solving takes the cube of their number
 DECODED_PER_SECOND = 1.5e8  # pixels of the originals, on one core
 PREPARING_SECONDS, TRAINING_SECONDS = 300, 600  # for work that has no budget
@@ -42,6 +43,7 @@ def setup_for(
     head = RIDGE if is_solved(target) or not (is_head(target) or embeds) else DEFAULT_HEAD
     aux = given.get("aux_models", (head,) if takes_head else ())
     setup = resolve({**given, "aux_models": aux}, data, Needs.of(forms, models, embeds=embeds))
+    setup = setup.changed(has_blended_target=any(isinstance(form.node(form.target), Blend) for form in forms))
     setup = fit_pool(within_limits(fit_backbones(setup, data, given), data), data, given)
     settings = setup.settings
     step = setup.costs.pass_seconds(settings.model, settings.batch_size * (3 + 4 * settings.pool_ratio))
@@ -53,7 +55,9 @@ def fit_backbones(setup: Setup, data: Dataset, given: RecipeOptions, seconds: fl
     """As many of the default backbones as leave time for a useful pool. Only a budget goes below one of them."""
     if not setup.may_change_backbones:
         return setup
-    names, pool = setup.settings.backbones, min(pool_size(setup.settings, data), USEFUL_POOL)
+    # The more labels there are, the less the pool adds, and a backbone adds as much as ever.
+    useful = max(USEFUL_IMAGES - data.own_labels, FEWEST_UNLABELLED)
+    names, pool = setup.settings.backbones, min(pool_size(setup.settings, data), useful)
     choices: list[tuple[list[str], dict[str, Any]]] = [
         (names[:count], {}) for count in range(len(names), 0, -1)
     ]
@@ -102,9 +106,9 @@ def preparing_seconds(setup: Setup, data: Dataset, pool: int | None = None) -> f
     """For decoding and the backbone's features, with nothing cached."""
     counts, settings = data.counts, setup.settings
     # Validation images that are the user's own labels train too, in the end or in other folds.
-    training = counts["labelled"] + counts["val"] * data.validates_on_labels
+    training = data.own_labels
     training += pool_size(settings, data) if pool is None else pool
     scored = counts["val"] * (not data.validates_on_labels) + counts["test"]
     decoding = (training + scored) * math.prod(data.native_size) / DECODED_PER_SECOND / usable_cores()
-    passes = training * settings.draws + scored * find_model(settings.model).is_head
+    passes = training * settings.draws + scored * settings.scores_features
     return decoding + setup.feature_seconds(passes)

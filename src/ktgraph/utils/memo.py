@@ -1,6 +1,6 @@
 """Results that are dear to compute and too large to keep them all."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, MutableMapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -13,11 +13,17 @@ BRIEF_SHARE = 0.3
 
 class Memo:
     def __init__(self, most_bytes: float) -> None:
-        self._lasting: LRUCache[Hashable, Any] = LRUCache((1 - BRIEF_SHARE) * most_bytes, _size)
+        self.room = (1 - BRIEF_SHARE) * most_bytes
+        self._always: dict[Hashable, Any] = {}
+        self._lasting: LRUCache[Hashable, Any] = LRUCache(self.room, _size)
         self._brief: LRUCache[Hashable, Any] = LRUCache(BRIEF_SHARE * most_bytes, _size)
 
     def __call__(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         return _kept(self._lasting, key, compute)
+
+    def always(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """For results that are dear beside their size."""
+        return _kept(self._always, key, compute)
 
     def brief(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """For results of which there are many, and which must not push out those that they are made from."""
@@ -28,7 +34,7 @@ def _size(value: Any) -> int:
     return getattr(value, "nbytes", SMALL)
 
 
-def _kept(cache: LRUCache[Hashable, Any], key: Hashable, compute: Callable[[], Value]) -> Value:
+def _kept(cache: MutableMapping[Hashable, Any], key: Hashable, compute: Callable[[], Value]) -> Value:
     if (value := cache.get(key)) is None:
         value = compute()
         with suppress(ValueError):  # it is larger than all the room

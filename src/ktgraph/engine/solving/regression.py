@@ -40,7 +40,7 @@ class Images:
         return self.data.device.put(self._places[rows])
 
     def features(self, layer: Layer) -> Tensor:
-        return self.data.whitened(layer)[self.data.device.put(self.rows)]
+        return self.data.memo(("whitened", self.key, layer), lambda: self.data.whitened(layer, self.rows))
 
     def similarities(self, layer: Layer) -> Tensor:
         """Of each image that may be trained on to every image."""
@@ -51,7 +51,7 @@ class Regression:
     def __init__(self, images: Images, layers: Sequence[Layer], focus: float) -> None:
         self._images, self._data, self.layers = images, images.data, tuple(layers)
         usual = [USUAL_SHARES[layer.name if layer.name == OUTPUT else layer.name[-1]] for layer in layers]
-        fits = [focus * alignment(images.data, layer) if focus and len(layers) > 1 else 0 for layer in layers]
+        fits = [focus * alignment(images, layer) if focus and len(layers) > 1 else 0 for layer in layers]
         shares = np.array(usual) * np.exp(np.array(fits) - max(fits))
         self.shares: tuple[float, ...] = tuple((shares / shares.sum()).tolist())
 
@@ -70,10 +70,9 @@ class Regression:
         dual = _solve(rows.gather(1, places.expand(len(places), -1)), penalty / importance, targets)
 
         def weights() -> list[Tensor]:
-            spread = dual.new_zeros(len(self._data.splits.images), dual.shape[1])
-            spread[self._data.device.put(images.rows)[places]] = dual
+            spread = dual.new_zeros(len(images.rows), dual.shape[1]).index_copy_(0, places, dual)
             pairs = zip(self.layers, self.shares, strict=True)
-            return [share * (spread.T @ self._data.whitened(layer)).T for layer, share in pairs]
+            return [share * (spread.T @ images.features(layer)).T for layer, share in pairs]
 
         return Fit((dual.T @ rows).T.contiguous(), weights)
 
@@ -102,8 +101,9 @@ class Regression:
         return kernel
 
 
-def alignment(data: FoldData, layer: Layer) -> float:
+def alignment(images: Images, layer: Layer) -> float:
     """The correlation, over pairs of labelled images, of how alike the layer finds them with their sharing a class."""
+    data = images.data
 
     def measure() -> float:
         splits, labelled = data.splits, data.fold.labelled
@@ -113,7 +113,7 @@ def alignment(data: FoldData, layer: Layer) -> float:
         rows = labelled[turns < per_class * len(splits.classes)]
         rows = rows[np.argsort(splits.labels[rows], kind="stable")][: 2 * MOST_ALIGNED]
         labels, groups = data.device.put(splits.labels[rows]), data.device.put(splits.groups[rows])
-        features, evening = data.whitened(layer)[data.device.put(rows)], 1 / labels.bincount()[labels]
+        features, evening = images.features(layer)[images.places(rows)], 1 / labels.bincount()[labels]
         counts = evening[:, None] * evening * (groups[:, None] != groups)  # one object's photos prove nothing
         counts /= counts.sum().clamp(min=1e-12)
         alike, same = (

@@ -132,7 +132,11 @@ def fit_to_budget(data: Dataset, given: SearchOptions, space: Space, started: fl
             k: v for k, v in given.items() if k not in ("tasks", "budget")
         }
         default = None if "trials" in given or given.get("strategy") == "exhaustive" else DEFAULT_BUDGET
-        return fit_to_budget(data, unhurried, space, started)._replace(budget=given.get("budget", default))
+        fit = fit_to_budget(data, unhurried, space, started)
+        seeds = given.get(
+            "finals", 1 if fit.setup.settings.is_solved else fit.finals.seeds
+        )  # no labels are redrawn
+        return fit._replace(budget=given.get("budget", default), finals=fit.finals.changed(seeds=seeds))
     budget = given.get("budget")
     unlimited = not budget and ("trials" in given or given.get("strategy") == "exhaustive")
     needs = Needs.of([space], space.models if space.models_are_chosen else (), embeds=space.embeds)
@@ -212,7 +216,7 @@ def _solved_fit(
     )
     folds, labels = (
         data.possible_folds,
-        data.counts["labelled"] + data.counts["val"] * data.validates_on_labels,
+        data.own_labels,
     )
     sizes = Sizes(
         labels, labels + pool_size(setup.settings, data), labels if folds > 1 else data.counts["val"]

@@ -64,7 +64,7 @@ def planned_tasks(
     """Each with its settings, and with the fingerprint of its images."""
     with at(asked[0].name):
         _checked(asked[0], split(data, first))
-    planned = [asked[0].changed(classes=len(data.classes))]
+    planned = [asked[0].changed(**_about(data))]
     shared = {name: getattr(first.settings, name) for name in SHARED}
     recipe: Any = only(RecipeOptions, {**given, **shared})
     for task in asked[1:]:
@@ -73,7 +73,7 @@ def planned_tasks(
             setup = fit_pool(resolve(recipe, dataset), dataset, recipe).changed(**shared)
             splits = _checked(task, split(dataset, setup))
         settings = setup.changed(augmentations=harmless(setup.settings.augmentations, splits, given)).settings
-        planned.append(task.changed(classes=len(dataset.classes), fingerprint=splits.key, settings=settings))
+        planned.append(task.changed(**_about(dataset), fingerprint=splits.key, settings=settings))
     return planned
 
 
@@ -119,6 +119,10 @@ def _checked(task: TaskRecord, splits: Splits) -> Splits:
         raise InputError(f"{task.labels[0]:,} labels leave none hidden to validate on. Ask for fewer.")
     in_range("labels", min(task.labels, default=len(splits.classes)), len(splits.classes))
     return splits
+
+
+def _about(data: Dataset) -> dict[str, Any]:
+    return {"classes": list(data.classes), "own_labels": data.own_labels}
 
 
 def _options(task: TaskRecord) -> dict[str, Any]:

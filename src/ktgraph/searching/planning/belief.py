@@ -13,11 +13,12 @@ from ktgraph.graph.graph import LABEL, MAX_NODES, Graph
 from ktgraph.graph.methods import METHODS, REFERENCE, fallback
 from ktgraph.graph.nodes import ALL
 from ktgraph.models.registry import is_solved
-from ktgraph.searching.warm_start import for_search
+from ktgraph.searching.planning.warm_start import for_search
 from ktgraph.space.space import Space
 from ktgraph.store.manifests import Belief
 from ktgraph.store.priors import Prior
 from ktgraph.utils.errors import InputError, at
+from ktgraph.utils.files import digest
 
 NO_PRIOR = "none"
 FALLBACK_LEAD, FALLBACK_SPREAD = 0.01, 0.02
@@ -90,13 +91,14 @@ def belief_of(
     return Belief(
         graphs=list(map(to_dict, graphs)),
         keys=list(places),
+        rivals=prior.rivals * (digest(list(data.classes)) in prior.classes),
         mean=mean[kept].tolist(),
         covariance=covariance[np.ix_(kept, kept)].tolist(),
     )
 
 
 def _labels_per_class(data: Dataset) -> float:
-    return (data.counts["labelled"] + data.counts["val"] * data.validates_on_labels) / len(data.classes)
+    return data.own_labels / len(data.classes)
 
 
 def _teaching_a_smaller_target(form: Graph, settings: Settings) -> Graph | None:

@@ -89,12 +89,12 @@ def _stepped(trainer: Trainer, target: Target, fold: int) -> Member:
 def _without_idle_backbones(trainer: Trainer, weights: dict[Layer, Tensor], fold: int) -> dict[Layer, Tensor]:
     """It needs no labels, and so cannot fit them."""
     data = trainer.data[fold]
-    rows = data.device.put(np.setdiff1d(data.fold.pool, data.fold.labelled)[:MOST_COMPARED])
+    rows = np.setdiff1d(data.fold.pool, data.fold.labelled)[:MOST_COMPARED]
     if len(rows) < FEWEST_COMPARED:
         return weights
     parts: dict[str, Tensor] = {}
     for layer, weight in weights.items():
-        parts[layer.backbone] = data.whitened(layer)[rows] @ weight.T + parts.get(layer.backbone, 0)
+        parts[layer.backbone] = data.whitened(layer, rows) @ weight.T + parts.get(layer.backbone, 0)
     whole = rest = torch.stack(list(parts.values())).sum(0)
     for key in sorted(parts, key=lambda key: float(parts[key].norm()))[:-1]:
         if ((rest - parts[key]).argmax(1) == whole.argmax(1)).float().mean() >= SAME_ANSWERS:

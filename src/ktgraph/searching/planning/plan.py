@@ -14,11 +14,11 @@ from ktgraph.execution.placement import check_placement
 from ktgraph.graph.methods import METHODS
 from ktgraph.graph.nodes import BLEND, NOT_MODELS, RUN_PREFIX
 from ktgraph.models.registry import RIDGE, is_solved
-from ktgraph.searching.belief import belief_of, chosen_prior, likeliest_methods
-from ktgraph.searching.budget import SAMPLED_GRAPHS, fit_to_budget, known_graphs
+from ktgraph.searching.planning.belief import belief_of, chosen_prior, likeliest_methods
+from ktgraph.searching.planning.budget import SAMPLED_GRAPHS, fit_to_budget, known_graphs
+from ktgraph.searching.planning.tasks import planned_tasks, refuse_other_tasks
+from ktgraph.searching.planning.warm_start import adapted, earlier_leaders, inherited_graphs
 from ktgraph.searching.strategies import STRATEGIES
-from ktgraph.searching.tasks import planned_tasks, refuse_other_tasks
-from ktgraph.searching.warm_start import adapted, earlier_leaders, inherited_graphs
 from ktgraph.space.named import default_space, load_space
 from ktgraph.space.space import Space, parse_keep
 from ktgraph.store.manifests import FirstRound, Inherited, SearchRecord, StudyManifest, TaskRecord
