@@ -1,5 +1,7 @@
 """Searches of solved heads on several backbones, through the command."""
 
+import time
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -12,7 +14,7 @@ import ktgraph
 from ktgraph.engine.plan import plan_of
 from ktgraph.graph.canonical import canonical
 from ktgraph.searching.coordinator import Coordinator
-from ktgraph.searching.planning.plan import with_default_model
+from ktgraph.searching.planning.plan import new_plan, with_default_model
 from ktgraph.training import defaults, limits
 
 
@@ -243,3 +245,14 @@ def test_finals_that_lose_the_seed_with_the_studys_own_labels_still_deliver(solv
     monkeypatch.setattr(Coordinator, "finish", without_the_first_seed)
     result = ktgraph.search(samples.images(150, side=24), out=tmp_path, labels=9, trials=2, **solved).result
     assert "before the finals" in " ".join(result["notes"])
+
+
+def test_small_images_train_from_scratch_where_the_budget_has_no_room_for_a_backbone(
+    hard, as_defaults, monkeypatch
+):
+    monkeypatch.setattr(
+        defaults.Setup, "feature_seconds", lambda setup, passes: 100.0 * passes * len(setup.backbones)
+    )
+    monkeypatch.setattr("ktgraph.searching.planning.budget.uncached_seconds", lambda *_: 1e4)
+    plan = new_plan(ktgraph.load_data(hard), as_defaults | {"budget": 600}, [], time.monotonic())
+    assert (plan.setup.settings.backbone, plan.search.first_round.space.name) == ("none", "semi-supervised")

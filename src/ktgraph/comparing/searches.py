@@ -90,9 +90,8 @@ class Searches:
             "image_size": self._given.get("image_size"),  # as an option, it makes images square
         }
         if settings.backbone != NO_BACKBONE and settings.precision != settings.backbone_precision:
-            options["precision"] = self._given.get(
-                "precision"
-            )  # as an option, it would also set the backbone's
+            # As an option, it would also set the backbone's.
+            options["precision"] = self._given.get("precision")
         return options
 
 

@@ -115,9 +115,8 @@ class Cpu(Device):
     def bf16_pays(self, work: float = math.inf, has_depthwise: bool = False) -> bool:
         """The backward pass of a depthwise convolution is several times slower in bf16."""
         has_it = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-        has_it = (
-            has_it and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        )  # unless ONEDNN_MAX_CPU_ISA forbids it
+        # ONEDNN_MAX_CPU_ISA may forbid it.
+        has_it = has_it and torch.ops.mkldnn._is_mkldnn_bf16_supported()
         return has_it and work >= BF16_WORK and not has_depthwise
 
     def generator(self) -> torch.Generator:

@@ -47,9 +47,7 @@ class SearchState:
     known: dict[str, str]  # each known method's name, by graph key
     will_narrow: bool = False  # its draws are to decide the next round
     has_finals: bool = True
-    favoured: dict[str, float] = field(
-        default_factory=dict
-    )  # the prior's graphs by key, with their expected leads
+    favoured: dict[str, float] = field(default_factory=dict)  # the prior's graphs, with their leads
     is_solved: bool = False  # so seeds make no difference
     images: float = math.inf  # as many independent validation images tell as much
 

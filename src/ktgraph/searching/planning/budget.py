@@ -125,38 +125,51 @@ class _Size:
         return self.fixed + self.each_step * steps
 
 
+class BudgetTooSmall(InputError):
+    pass
+
+
 def fit_to_budget(data: Dataset, given: SearchOptions, space: Space, started: float) -> Fit:
-    """With many tasks, the budget only says when to stop."""
     if "tasks" in given:
-        unhurried: Any = {"trials": LARGE_EFFORT.full_runs} | {
-            k: v for k, v in given.items() if k not in ("tasks", "budget")
-        }
-        default = None if "trials" in given or given.get("strategy") == "exhaustive" else DEFAULT_BUDGET
-        fit = fit_to_budget(data, unhurried, space, started)
-        seeds = given.get(
-            "finals", 1 if fit.setup.settings.is_solved else fit.finals.seeds
-        )  # no labels are redrawn
-        return fit._replace(budget=given.get("budget", default), finals=fit.finals.changed(seeds=seeds))
+        return _fit_for_many_tasks(data, given, space, started)
     budget = given.get("budget")
     unlimited = not budget and ("trials" in given or given.get("strategy") == "exhaustive")
     needs = Needs.of([space], space.models if space.models_are_chosen else (), embeds=space.embeds)
     setup = resolve(given, data, needs)
     if setup.backbones and not unlimited:
         setup = replace(setup, backbone_slowness=backbone_slowness(setup.backbones, setup.costs))
-    spent, share = (
-        time.monotonic() - started,
-        PREPARING_SHARE if setup.takes_steps else SOLVED_PREPARING_SHARE,
-    )
-    # What has been spent counts only if it is a lot, such as for downloads, so that a command plans the same each time.
-    allowed = min(
-        share * (budget or DEFAULT_BUDGET), (1 - LEAST_SEARCH_SHARE) * ((budget or math.inf) - spent)
-    )
-    setup = within_limits(fit_backbones(setup, data, given, budget and max(allowed, 1e-3)), data)
-    setup = fit_pool(setup, data, given, allowed)
+    spent = time.monotonic() - started
+    setup = _with_inputs(setup, data, given, spent)
     if (reads := setup.settings.target_backbones) != ALL:
         space = space.with_choices({f"{TARGET}.backbones": (reads,)})
-    if not setup.takes_steps:
-        return _solved_fit(setup, space, data, given, None if unlimited else budget or 0, spent)
+    fit = _stepped_fit if setup.takes_steps else _solved_fit
+    return fit(setup, space, data, given, spent, unlimited=unlimited)
+
+
+def _fit_for_many_tasks(data: Dataset, given: SearchOptions, space: Space, started: float) -> Fit:
+    """The budget only says when to stop."""
+    unhurried: Any = {name: value for name, value in given.items() if name not in ("tasks", "budget")}
+    fit = fit_to_budget(data, {"trials": LARGE_EFFORT.full_runs, **unhurried}, space, started)
+    budget = None if "trials" in given or given.get("strategy") == "exhaustive" else DEFAULT_BUDGET
+    # No labels are redrawn, so a solved graph would only repeat itself.
+    seeds = given.get("finals", 1 if fit.setup.settings.is_solved else fit.finals.seeds)
+    return fit._replace(budget=given.get("budget", budget), finals=fit.finals.changed(seeds=seeds))
+
+
+def _with_inputs(setup: Setup, data: Dataset, given: SearchOptions, spent: float) -> Setup:
+    """With the backbones and the pool that fit their share of the budget."""
+    budget, share = given.get("budget"), PREPARING_SHARE if setup.takes_steps else SOLVED_PREPARING_SHARE
+    # Time that is spent counts only if it is a lot, as for downloads, so that a command plans the same each time.
+    left = (1 - LEAST_SEARCH_SHARE) * ((budget or math.inf) - spent)
+    seconds = max(min(share * (budget or DEFAULT_BUDGET), left), 1e-3)
+    setup = within_limits(fit_backbones(setup, data, given, seconds if budget else None), data)
+    return fit_pool(setup, data, given, seconds)
+
+
+def _stepped_fit(
+    setup: Setup, space: Space, data: Dataset, given: SearchOptions, spent: float, *, unlimited: bool
+) -> Fit:
+    budget = given.get("budget")
     is_free = unlimited and "steps" in given
     factor = 1.0 if is_free else slowness(setup.costs)
     start, preparing = max(spent, START_SECONDS * factor), preparing_seconds(setup, data)
@@ -173,7 +186,7 @@ def fit_to_budget(data: Dataset, given: SearchOptions, space: Space, started: fl
         # A larger budget also prepares more images, up to its share.
         needed = start + size.seconds(fewest)
         enough = 1.25 * max(needed + preparing, needed / (1 - PREPARING_SHARE) if setup.backbones else 0)
-        raise InputError(
+        raise BudgetTooSmall(
             f"--budget {duration(budget)} is too small for a search with {model} on this data and "
             f"machine. About {duration(enough)} would do; fewer --steps or a smaller --model need less."
         )
@@ -198,43 +211,30 @@ def fit_to_budget(data: Dataset, given: SearchOptions, space: Space, started: fl
 
 
 def _solved_fit(
-    setup: Setup, space: Space, data: Dataset, given: SearchOptions, budget: float | None, spent: float
+    setup: Setup, space: Space, data: Dataset, given: SearchOptions, spent: float, *, unlimited: bool
 ) -> Fit:
-    """Graphs are cheap here, so all known methods are tried, and all the prior's graphs go to the finals.
-
-    A `budget` of 0 stands for the default.
-    """
+    """Graphs are cheap here, so all known methods are tried, and all the prior's graphs go to the finals."""
     if not space.models_are_chosen:
         space = space.with_models([setup.settings.model, *[BLEND] * (BLEND in space.models)])
     setup = setup.changed(steps=given.get("steps", 1), methods=_methods(space, math.inf), cross_validate=True)
+    # On the same labels, a solved graph only repeats itself.
     hides = data.options["labels"] is not None and not data.validates_on_labels
-    seeds = given.get(
-        "finals", REDRAWN_SEEDS if hides else 1
-    )  # on the same labels, a solved graph only repeats
-    finals = FinalsSize(
-        seeds=seeds, challengers=MOST_GRAPHS + SOLVED_CHALLENGERS, known=2, favoured=MOST_GRAPHS
-    )
-    folds, labels = (
-        data.possible_folds,
-        data.own_labels,
-    )
-    sizes = Sizes(
-        labels, labels + pool_size(setup.settings, data), labels if folds > 1 else data.counts["val"]
-    )
-    pace, known = Pace(setup.costs, folds, sizes), [form for _, form in known_graphs(setup.settings).values()]
-    solving = 2 * pace.cohort(known, 1) + setup.costs.whitening_seconds(sizes.pool) + DELIVERY_SECONDS
-    preparing = preparing_seconds(setup, data)
-    if (
-        budget
-        and spent + solving + preparing > budget
-        and spent + solving + uncached_seconds(setup, data) > budget
-    ):
-        enough = duration(1.25 * (spent + solving + preparing))
-        raise InputError(
-            f"--budget {duration(budget)} is too small for this data and machine. About {enough} would do."
+    seeds, challengers = given.get("finals", REDRAWN_SEEDS if hides else 1), MOST_GRAPHS + SOLVED_CHALLENGERS
+    finals = FinalsSize(seeds=seeds, challengers=challengers, known=2, favoured=MOST_GRAPHS)
+
+    folds, labels, budget = data.possible_folds, data.own_labels, given.get("budget")
+    pool = labels + pool_size(setup.settings, data)
+    pace = Pace(setup.costs, folds, Sizes(labels, pool, labels if folds > 1 else data.counts["val"]))
+    known = [form for _, form in known_graphs(setup.settings).values()]
+    solving = 2 * pace.cohort(known, 1) + setup.costs.whitening_seconds(pool) + DELIVERY_SECONDS
+    needed = spent + solving + preparing_seconds(setup, data)
+    if budget and needed > budget and spent + solving + uncached_seconds(setup, data) > budget:
+        raise BudgetTooSmall(
+            f"--budget {duration(budget)} is too small for this data and machine. "
+            f"About {duration(1.25 * needed)} would do."
         )
-    if budget == 0:
-        budget = max(DEFAULT_BUDGET, 60 * math.ceil(1.25 * (spent + 5 * solving + preparing) / 60))
+    if not (budget or unlimited):
+        budget = max(DEFAULT_BUDGET, 60 * math.ceil(1.25 * (needed + 4 * solving) / 60))
     return Fit(setup, space, finals, budget, 1.0, MOST_GRAPHS)
 
 

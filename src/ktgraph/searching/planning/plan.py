@@ -15,7 +15,7 @@ from ktgraph.graph.methods import METHODS
 from ktgraph.graph.nodes import BLEND, NOT_MODELS, RUN_PREFIX
 from ktgraph.models.registry import RIDGE, is_solved
 from ktgraph.searching.planning.belief import belief_of, chosen_prior, likeliest_methods
-from ktgraph.searching.planning.budget import SAMPLED_GRAPHS, fit_to_budget, known_graphs
+from ktgraph.searching.planning.budget import SAMPLED_GRAPHS, BudgetTooSmall, fit_to_budget, known_graphs
 from ktgraph.searching.planning.tasks import planned_tasks, refuse_other_tasks
 from ktgraph.searching.planning.warm_start import adapted, earlier_leaders, inherited_graphs
 from ktgraph.searching.strategies import STRATEGIES
@@ -73,7 +73,21 @@ def _has_backbones() -> bool:
 
 
 def new_plan(data: Dataset, given: SearchOptions, tasks: Sequence[TaskRecord], started: float) -> SearchPlan:
-    given = with_default_model(given, data)
+    try:
+        return _plan(data, with_default_model(given, data), tasks, started)
+    except BudgetTooSmall:
+        could_do_without = max(data.native_size) <= PHOTO_SIDE and not given.keys() & {
+            "backbone",
+            "model",
+            "space",
+        }
+        if not (could_do_without and is_solved(with_default_model(given, data).get("model"))):
+            raise
+    say("The budget is too small for a backbone, so the model is trained from scratch.")
+    return _plan(data, with_default_model({**given, "backbone": NO_BACKBONE}, data), tasks, started)
+
+
+def _plan(data: Dataset, given: SearchOptions, tasks: Sequence[TaskRecord], started: float) -> SearchPlan:
     asked = first_space(data, given)
     leaders = earlier_leaders(given["start_from"]) if "start_from" in given else None
     fit = fit_to_budget(data, given, asked, started)
