@@ -118,6 +118,11 @@ def _deliver(
         _notes_on_finals(choice.members[0].trials, coordinator.finals_size.seeds, is_solved=state.is_solved),
         0,
     )
+    if choice.flattery >= 0.001:
+        notes.append(
+            f"The delivered model's score is {100 * choice.flattery:.1f} points under what was measured, to allow "
+            "for its having been chosen on the same images."
+        )
     weights = {trial.graph_key: files.kept(trial)[1] for trial in trials}
     if labels := prepared.splits.all_labels:
         beside = [

@@ -68,7 +68,7 @@ class Choice:
     """What is delivered: one finalist, or a blend of several, from one `seed` of the finals."""
 
     def __init__(self, members: Sequence[Finalist], bet: Bet) -> None:
-        self.members, self.shares, self._flattery = members, bet.shares, bet.flattery
+        self.members, self.shares, self.flattery = members, bet.shares, bet.flattery
         self._validation, self.answers = members[0].validation, members[0].answers
         if len(members) > 1:
             self.answers = [self._blended(seed) for seed in range(len(self.answers))]
@@ -94,8 +94,8 @@ class Choice:
         return found | {
             "method": None if self.members[1:] else found["method"],
             "members": [{"graph_key": key, "weight": share} for key, share in self.shares.items()],
-            "score": max(0.0, found["score"] - self._flattery),
-            "interval": [max(0.0, low - self._flattery), high],
+            "score": max(0.0, found["score"] - self.flattery),
+            "interval": [max(0.0, low - self.flattery), high],
         }
 
     def _blended(self, seed: int) -> Answers:

@@ -119,9 +119,11 @@ def _node(graph: Graph, name: str, centre: complex) -> str:
     node, is_target = graph.node(name), name == graph.target
     fill, rim = TARGET_COLOURS if is_target else FROZEN_COLOURS if node.is_frozen else OTHER_COLOURS
     model = f"of {node.follows}" if node.follows else (node.network or "").removeprefix(RUN_PREFIX)
-    model = ", ".join(filter(None, [model, *traits(node)]))
     part = "target" if is_target else node.title
     details = textwrap.wrap(shortened(f"{part} {model}" if node.follows else model, 26), 13)[:2]
+    # There is room for one. The tooltip has them all.
+    details += [shortened(trait, 13) for trait in traits(node)[: 2 - len(details)]]
+    model = ", ".join(filter(None, [model, *traits(node)]))
     lines = [(shortened(name, 10), 'font-weight="bold"'), *((line, 'font-size="11.5"') for line in details)]
     if part != name and not node.follows:
         lines.append((part, 'font-size="11" font-style="italic"'))
