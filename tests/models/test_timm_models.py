@@ -132,6 +132,7 @@ def test_an_unknown_timm_name_is_refused_with_near_ones(data, tmp_path):
 
 def test_a_depthwise_network_trains_in_fp32_on_a_cpu_that_has_bf16(tmp_path, monkeypatch):
     monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr("torch.ops.mkldnn._is_mkldnn_bf16_supported", lambda: True)
     options = samples.QUICK | {"precision": "auto", "steps": 1, "image_size": 32}
     precisions = [
         ktgraph.train(
