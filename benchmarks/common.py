@@ -1,17 +1,20 @@
 """What the benchmarks share: the engine without a study around it, timing and tables."""
 
+import json
 import multiprocessing
 import os
 import platform
 import statistics
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
 import numpy as np
 import scipy.stats
 import torch
+from filelock import FileLock
 
 import ktgraph
 from ktgraph.config.options import TrainOptions, checked
@@ -23,7 +26,7 @@ from ktgraph.execution.packing import pack
 from ktgraph.training import preparing
 from ktgraph.training.assembly import accuracy_on_test
 from ktgraph.training.defaults import DEFAULT_BACKBONES, resolve
-from ktgraph.utils.files import replacing
+from ktgraph.utils.files import replacing, write_text
 
 LINEAR_HEADS = {"model": "linear", "backbone": DEFAULT_BACKBONES[0]}
 
@@ -73,6 +76,20 @@ def table(header, rows):
     print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def recorded(path):
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def record(path, name, result):
+    """Add a result to a JSON file that has one on each line, and that several processes may be adding to."""
+    with FileLock(Path(gettempdir(), "ktgraph-benchmarks.lock")):
+        found = recorded(path) | {name: result}
+        lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(found.items()))
+        write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
+    print(name, result, file=sys.stderr, flush=True)
+    return found
 
 
 def describe_machine(device="cpu"):

@@ -55,3 +55,21 @@ def weights(folder):
 
 def identical(one, other):
     return one.keys() == other.keys() and all(np.array_equal(one[name], other[name]) for name in one)
+
+
+def scene(seed, side=96, tint=(1, 1, 1)):
+    """A photo-like picture, with detail at every scale."""
+    random = np.random.default_rng(seed)
+    waves = np.fft.rfft2(random.standard_normal((side, side)))
+    grey = np.fft.irfft2(
+        waves / (np.hypot(*np.meshgrid(np.fft.rfftfreq(side), np.fft.fftfreq(side))) + 0.02) ** 1.3
+    )
+    return Image.fromarray(
+        (((grey - grey.mean()) / grey.std() * 35 + 120)[..., None] * tint).clip(0, 255).astype(np.uint8)
+    )
+
+
+def put(path, image):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path)
+    return str(path)

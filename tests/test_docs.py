@@ -67,7 +67,8 @@ def test_the_guide_to_your_own_images(user, capsys):
     assert ktgraph.Run("small").result["model"]["backbone"] is None
     assert (names["logits"].shape, len(names["rows"])) == ((1, 3), 3)
     from_onnx = capsys.readouterr().out.splitlines()[0]
-    assert from_onnx == ktgraph.predict("study", "new.jpg")[0]["label"]
+    (predicted,) = ktgraph.predict("study", "new.jpg")
+    assert from_onnx == ("unknown" if predicted["unknown"] else predicted["label"])
 
 
 def test_the_graph_and_space_files(tmp_path):

@@ -5,7 +5,8 @@ result is balanced accuracy on the set's test split. Results gather in a JSON fi
 taken up again, and the table has whatever is there.
 
 The script is DINOv2-small at 224 px with scikit-learn's logistic regression. `--earlier` is the `src` folder of
-another version. With `--priors`, each set is searched with the prior in NAME.json there, which was made without it.
+another version, which gets every instruction of the processor and cached features: cold and held to AVX2, 0.2.0 runs
+out of time. With `--priors`, each set is searched with the prior in NAME.json there, which was made without it.
 """
 
 import itertools
@@ -15,37 +16,54 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet
 
 from benchmarks.baselines.script import script_accuracy
-from benchmarks.common import paired, table
+from benchmarks.common import paired, record, recorded, table
 from ktgraph import evaluate
 
-LABELS, BUDGET = (2, 5, 20), "3m"
+LABELS, BUDGET, SURE = (2, 5, 20), "3m", 0.9
 RESULTS = Path(__file__).with_suffix(".json")
 WITHOUT_BF16 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
 
 
-def lay_out(source, out, per_class, label_set):
-    """The folders `photos` and `new-photos`."""
+def photos_of(source, split):
+    """The files' contents, their classes' names, and which tile each shows, if they are tiles."""
+    rows = pyarrow.parquet.read_table(next(source.glob(f"{split}*.parquet")))
+    names = json.loads(rows.schema.metadata[b"huggingface"])["info"]["features"]["label"]["names"]
+    contents, labels = [each["bytes"] for each in rows["image"].to_pylist()], rows["label"].to_pylist()
+    return (
+        contents,
+        [names[each] for each in labels],
+        rows["tile"].to_pylist() if "tile" in rows.column_names else None,
+    )
+
+
+def lay_out(source, out, per_class, label_set, *, by_tile=False):
+    """The folders `photos` and `new-photos`. With `by_tile`, a tile's exposures are labelled one after another."""
     for split, top in (("train", "photos"), ("test", "new-photos")):
         shutil.rmtree(out / top, ignore_errors=True)
-        rows = pyarrow.parquet.read_table(next(source.glob(f"{split}*.parquet")))
-        names = json.loads(rows.schema.metadata[b"huggingface"])["info"]["features"]["label"]["names"]
-        images, labels, written = rows["image"].to_pylist(), rows["label"].to_pylist(), [0] * len(names)
-        for row in np.random.default_rng(label_set).permutation(len(labels)):
+        (contents, labels, tiles), written = photos_of(source, split), Counter()
+        order = np.random.default_rng(label_set).permutation(len(labels)).tolist()
+        if by_tile:
+            turns = {tiles[row]: turn for turn, row in enumerate(order)}
+            order.sort(key=lambda row: turns[tiles[row]])
+        for row in order:
             written[labels[row]] += 1
             hidden = split == "train" and written[labels[row]] > per_class
-            folder = out / top / ("unlabelled" if hidden else names[labels[row]])
+            folder = out / top / ("unlabelled" if hidden else labels[row])
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / f"{row}.jpg").write_bytes(images[row]["bytes"])
+            (folder / f"{row}.jpg").write_bytes(contents[row])
 
 
-def searched(out, options, environment, cold):
-    def ktgraph(*words):
+def searched(out, options, environment, *, warms_up=False):
+    def search(*more):
+        shutil.rmtree(out / "study", ignore_errors=True)
+        words = ["search", "--data", "photos", "--out", "study", "--budget", BUDGET, *options, *more]
         command = [sys.executable, "-m", "ktgraph", *map(str, words), "--json"]
         done = subprocess.run(command, cwd=out, env=os.environ | environment, capture_output=True, text=True)
         if done.returncode not in (0, 2):
@@ -54,20 +72,12 @@ def searched(out, options, environment, cold):
             {"refused": done.stderr.strip().splitlines()[-1]} if done.returncode else json.loads(done.stdout)
         )
 
-    for stale in ("study", "cold-cache"):
-        shutil.rmtree(out / stale, ignore_errors=True)
-    warm, began = environment, time.perf_counter()
-    environment = warm | WITHOUT_BF16 | ({"KTGRAPH_CACHE": str(out.resolve() / "cold-cache")} if cold else {})
-    found = ktgraph("search", "--data", "photos", "--out", "study", "--budget", BUDGET, *options)
-    if "refused" in found:
+    while warms_up and "ran out" in search("--trials", 2, "--finals", 0).get("refused", ""):
+        pass
+    began = time.perf_counter()
+    if "refused" in (found := search()):
         return found
-    seconds, environment = time.perf_counter() - began, warm
-    # Only another version needs a process of its own.
-    tested = (
-        ktgraph("evaluate", "study", "--data", "new-photos")
-        if warm
-        else evaluate(out / "study", out / "new-photos")
-    )
+    seconds, tested = time.perf_counter() - began, evaluate(out / "study", out / "new-photos")
     return {
         "test": round(tested["balanced_accuracy"], 4),
         "reported": [round(each, 4) for each in (found["best"]["score"], *found["best"]["interval"])],
@@ -76,6 +86,21 @@ def searched(out, options, environment, cold):
         "unlabelled": found["data"]["unlabelled"],
         "backbone": found["model"]["backbone"],
         "seconds": round(seconds),
+        **confidences(tested),
+    }
+
+
+def confidences(tested):
+    """What `honesty photos` reads of an evaluation."""
+    sure = next(
+        (each for each in tested["coverage"] if each["threshold"] == SURE), {"share": 0, "accuracy": 0}
+    )
+    return {
+        "accuracy": round(tested["accuracy"], 4),
+        "confidence": round(tested["mean_confidence"], 4),
+        "sure": [round(sure["share"] * sure["accuracy"], 4), round(sure["share"], 4)],
+        "unknown": round(tested["unknown"] / tested["images"], 4),
+        "changed": any("have changed" in note for note in tested["notes"]),
     }
 
 
@@ -90,7 +115,7 @@ def main(
     priors: Path | None = None,
     cold: bool = False,
 ):
-    found = json.loads(results.read_text()) if results.exists() else {}
+    found = recorded(results)
     for label_set, count, source, system in itertools.product(
         range(label_sets), labels, parquet_folders, filter(None, systems.split(","))
     ):
@@ -104,15 +129,12 @@ def main(
                 "PYTHONPATH": str(earlier.resolve()),
                 "KTGRAPH_CACHE": str(out.resolve() / "earlier"),
             }
-            result = searched(work, ["--precision", "fp32"], environment, cold)
+            result = searched(work, [], environment, warms_up=not label_set)
         else:
-            result = searched(
-                work, ["--prior", priors.resolve() / f"{source.name}.json"] if priors else [], {}, cold
-            )
-        found = (json.loads(results.read_text()) if results.exists() else {}) | {name: result}
-        lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(found.items()))
-        results.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-        print(name, result, file=sys.stderr, flush=True)
+            shutil.rmtree(cache := out.resolve() / "cold-cache", ignore_errors=True)
+            options = ["--prior", priors.resolve() / f"{source.name}.json"] if priors else []
+            result = searched(work, options, WITHOUT_BF16 | ({"KTGRAPH_CACHE": str(cache)} if cold else {}))
+        found = record(results, name, result)
     report(found, [source.name for source in parquet_folders])
 
 

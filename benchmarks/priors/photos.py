@@ -1,4 +1,4 @@
-"""Search the space `solved` over tasks cut from six data sets, and write the prior that it gives.
+"""Search a part of the space `solved` over tasks cut from six data sets, and write the prior that it gives.
 
 Only training splits are used. Graphs are drawn at random, so that which were tried owes nothing to any data set.
 OUT gets `prior.json`, and in `without` a prior for each photo set that was made without it.
@@ -11,6 +11,22 @@ from benchmarks.priors._cuts import Cut, write
 from ktgraph.analysis.priors import prior_of
 
 PHOTOS = ("clothing", "grocery", "solar", "tiles")
+# Other graphs overrule the labels where classes look alike. Here a head on the outputs alone labels the pool, as
+# those tell objects apart best, and a target that also knows texture keeps close to its labels.
+KEPT = {
+    "target.layers": ["all"],
+    "target.focus": ["0", "10"],
+    "target.decay": ["0.1", "0.3"],
+    "aux1.layers": ["output"],
+    "aux1.backbones": ["all"],
+    "aux1.focus": ["0"],
+    "aux1.decay": ["0.1", "0.3", "1"],
+    "aux1-to-target.gate": ["surer", "through"],
+    "aux1-to-target.share": ["0.5", "0.8"],
+    "aux1-to-target.weight": ["1", "3"],
+    "target-to-target.gate": ["cutoff"],
+    "target-to-aux1.gate": ["cutoff"],
+}
 CUTS = (
     Cut("clothing", 900),
     Cut("clothing", 500, 4, skew=5),
@@ -27,11 +43,17 @@ CUTS = (
 )
 
 
-def main(out: Path, photos: Path, cifar100: Path, fashion: Path, trials: int = 400, label_sets: int = 3):
+def main(out: Path, photos: Path, cifar100: Path, fashion: Path, trials: int = 100, label_sets: int = 3):
     sources = {name: photos / name for name in PHOTOS} | {"cifar100": cifar100, "fashion": fashion}
     tasks = [write(cut, sources[cut.source], out / "data") | {"label_sets": label_sets} for cut in CUTS]
     study = ktgraph.search(
-        out=out / "study", tasks=tasks, strategy="random", trials=trials, precision="int8", finals=1
+        out=out / "study",
+        keep=KEPT,
+        tasks=tasks,
+        strategy="random",
+        trials=trials,
+        precision="int8",
+        finals=1,
     )
     prior_of(study).write(out / "prior.json")
     for name in PHOTOS:

@@ -5,5 +5,5 @@ The names are listed in `__init__.pyi`. Each is imported when first used, so rea
 
 import lazy_loader
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

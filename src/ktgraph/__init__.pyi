@@ -36,6 +36,7 @@ from .searching.search import search as search
 from .space.named import load_space as load_space
 from .store.cache import clear_cache as clear_cache
 from .store.results import Comparison as Comparison
+from .training.preview import draw_groups as draw_groups
 from .training.preview import preview as preview
 from .training.train import train as train
 from .utils.console import quiet as quiet

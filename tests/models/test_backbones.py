@@ -1,12 +1,17 @@
 """A backbone's inner layers, and its linear layers in int8."""
 
+import numpy as np
 import pytest
 import samples
 import torch
+from PIL import Image
 
+import ktgraph
+from ktgraph.data.images.decode import fit_image
 from ktgraph.devices.kinds import CPU
 from ktgraph.inputs.features import extractor
 from ktgraph.models.backbones import load_backbone
+from ktgraph.models.frames import filled
 from ktgraph.models.layout import LAYERS
 from ktgraph.models.networks import as_input
 
@@ -40,3 +45,26 @@ def test_int8_features_are_near_the_exact_ones_whatever_the_batch(vit):
     assert torch.cosine_similarity(found - expected.mean(0), expected - expected.mean(0)).min() > 0.98
     torch.testing.assert_close(whole(images[:1]), found[:1], atol=0.02, rtol=0.02)
     assert torch.equal(exact(images), expected)
+
+
+@pytest.mark.parametrize("size", [(48, 20), (13, 48), (48, 48)])
+def test_filling_the_frame_stretches_the_image_as_pillow_would(size):
+    image = samples.scene(0).resize(size)
+    found = filled(as_input(torch.from_numpy(fit_image(image, (48, 48), 3))[None]), 32)
+    expected = as_input(torch.tensor(np.array(image.resize((32, 32), Image.BILINEAR)))[None])
+    torch.testing.assert_close(found, expected, atol=1.1 / 64, rtol=0)
+    assert not filled(torch.zeros(1, 3, 48, 48), 32).any()
+
+
+@pytest.mark.parametrize("has_many_shapes", [True, False])
+def test_only_images_of_many_shapes_are_stretched_and_never_for_the_first_backbone(
+    has_many_shapes, solved, tmp_path
+):
+    for number in range(18):
+        size = (40 + 5 * number, 60) if has_many_shapes else ((80, 60), (60, 80))[number % 2]
+        samples.put(
+            tmp_path / "photos" / samples.CLASSES[number % 3] / f"{number}.png",
+            samples.scene(number).resize(size),
+        )
+    run = ktgraph.train("supervised", tmp_path / "photos", out=tmp_path / "run", model="ridge", **solved)
+    assert [each.fills for each in run.layout.backbones] == [False, has_many_shapes]

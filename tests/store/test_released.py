@@ -69,7 +69,7 @@ def test_a_run_is_evaluated_exported_and_used_as_a_teacher(expected):
     onnxruntime = pytest.importorskip("onnxruntime")
     answer("export", "run", out="model.onnx")
     pixels = np.stack([Image.open(path).convert("RGB") for path in sorted(Path("images").iterdir())])
-    (found,) = onnxruntime.InferenceSession("model.onnx").run(None, {"image": pixels})
+    (found,) = onnxruntime.InferenceSession("model.onnx").run(["probabilities"], {"image": pixels})
     np.testing.assert_allclose(found, probabilities(expected["predictions"]["run"]), atol=1e-4)
 
 
@@ -86,7 +86,7 @@ def test_work_on_photos_keeps_its_reading_and_preparation(expected):
     onnxruntime = pytest.importorskip("onnxruntime")
     answer("export", "run", out="model.onnx", **PLUGIN)
     tall = np.asarray(Image.open("images/tall.png"))
-    (found,) = onnxruntime.InferenceSession("model.onnx").run(None, {"image": tall[None]})
+    (found,) = onnxruntime.InferenceSession("model.onnx").run(["probabilities"], {"image": tall[None]})
     np.testing.assert_allclose(found, stored[-1:], atol=1e-4)
 
 

@@ -24,6 +24,7 @@ class Validation:
     truth: NDArray[np.int64]
     groups: NDArray[np.int64]
     tasks: NDArray[np.int64] | None = None  # in order; each counts equally
+    left_out: float = 0.0  # the share of the metric that belongs to classes with no image here
 
     @cached_property
     def parts(self) -> list[slice]:
@@ -72,17 +73,21 @@ class Validation:
 
 
 def interval(validation: Validation, right: Right) -> tuple[float, float]:
-    """95%: Wilson's interval for the images, widened by Student's for the seeds."""
+    """95%: Wilson's interval for the images, widened by Student's for the seeds.
+
+    A class that no image validates could have any recall.
+    """
     scores = right @ validation.weights
     mean, z = min(float(scores.mean()), 1.0), NormalDist().inv_cdf(0.975)
     pull = z**2 / validation.effective_size
     centre = (mean + pull / 2) / (1 + pull)
     half = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
     seeds = _seed_margin(scores, 0.975)
-    return (
-        max(0.0, mean - math.hypot(mean - (centre - half), seeds)),
-        min(1.0, mean + math.hypot(centre + half - mean, seeds)),
+    low, high = (
+        mean - math.hypot(mean - (centre - half), seeds),
+        mean + math.hypot(centre + half - mean, seeds),
     )
+    return max(0.0, low) * (1 - validation.left_out), 1 - max(0.0, 1 - high) * (1 - validation.left_out)
 
 
 def gain(validation: Validation, right: Right, baseline: Right, graphs: int) -> tuple[float, float]:

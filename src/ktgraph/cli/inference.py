@@ -6,7 +6,7 @@ from typing import Any
 
 import ktgraph
 from ktgraph.cli.options import Output, argument, command, option
-from ktgraph.cli.output import print_classes, print_csv, print_lines, span
+from ktgraph.cli.output import print_classes, print_csv, print_lines, print_mistakes, print_table, span
 from ktgraph.config.options import GroupingOptions
 from ktgraph.utils.text import percent
 
@@ -33,12 +33,14 @@ def predict(
         print_csv(
             {key: each[key] for key in ("path", "label", "confidence")}
             | {f"p({name})": value for name, value in each["probabilities"].items()}
+            | {"unknown": each["unknown"]}
             for each in found
         )
     else:
         for each in found:
             chance = f"  ({likeliest} {percent(each['probabilities'][likeliest])})" if likeliest else ""
-            print(f"{percent(each['confidence']):>6}  {each['label']}  {each['path']}{chance}")
+            remarks = chance + "  (unknown)" * each["unknown"]
+            print(f"{percent(each['confidence']):>6}  {each['label']}  {each['path']}{remarks}")
 
 
 @command(GroupingOptions, "device", "plugin")
@@ -53,6 +55,14 @@ def evaluate(
     part = {"all": "labelled", "val": "validation"}.get(result["part"], result["part"])
     print_lines(_scores(part, result), "")
     print_classes(result["classes"], result["recall"], result["confusion"])
+    rows = (map(percent, each.values()) for each in result["coverage"])
+    print_table(("Confidence of at least", "Images", "Right"), rows)
+    print_lines("")
+    print_mistakes(result["mistakes"])
+    print_lines(
+        *[f"Unknown images, which are like none that it learned from: {result['unknown']:,}."]
+        * bool(result["unknown"])
+    )
     print_lines(
         *result["notes"], *(f"Skipped {item['path']}: {item['reason']}" for item in result["skipped"])
     )

@@ -15,24 +15,26 @@ from ktgraph.space.space import Space, setting
 from ktgraph.store.cache import cache_root, cache_sizes
 from ktgraph.utils.errors import InputError, one_of
 from ktgraph.utils.outputs import marked, output_path, write_output
-from ktgraph.utils.text import percent, rough_count
+from ktgraph.utils.text import percent, quoted, rough_count
 
-MOST_SKIPPED = 20
+MOST_SKIPPED, LARGEST_GROUPS = 20, 5
 
 
 @command(DataOptions, "image_size", "flip", "augment", "no_augment", "backbone")
 def data(
     source: str = argument("D", DATA_FORMS),
     preview: Path | None = option("--preview", "FILE.png", "Draw some images as the model sees them."),
+    groups: Path | None = option("--groups", "FILE.png", "Draw the groups of images that were found."),
     **options: Any,
 ) -> Output:
-    """Show what was read: classes, counts, splits and skipped files."""
+    """Show what was read: classes, counts, splits, groups and skipped files."""
     dataset = ktgraph.load_data(source, **only(DataOptions, options))
     if preview:
         ktgraph.preview(dataset, preview, **only(RecipeOptions, options))
-    splits = dataset.split()
-    summary, by_class = splits.summary(), splits.class_counts()
-    yield summary | {"by_class": by_class}
+    if groups:
+        ktgraph.draw_groups(dataset, groups)
+    yield (summary := dataset.summary())
+    by_class = summary["by_class"]
     parts = ("labelled", "val", "test")
     rows = [(name, *(f"{counts[part]:,}" for part in parts)) for name, counts in by_class.items()]
     print_table(
@@ -43,11 +45,15 @@ def data(
     print_lines(
         "", f"{summary['unlabelled']:,} more are unlabelled. The images are {kind}, about {width}×{height}."
     )
+    if found := summary["groups"]:
+        print_lines(
+            f"Groups found: {len(found):,}, of {sum(map(len, found)):,} images. --json lists them. The largest:"
+        )
+        print_lines(*(f"  {len(paths):,}: {quoted(paths, 3)}" for paths in found[:LARGEST_GROUPS]))
     if skipped := summary["skipped"]:
         print_lines(f"Skipped {len(skipped):,}{' (--json lists them all)' * (len(skipped) > MOST_SKIPPED)}:")
         print_lines(*(f"  {item['path']}: {item['reason']}" for item in skipped[:MOST_SKIPPED]))
-    if preview:
-        print_lines(f"Wrote {preview}.")
+    print_lines(*(f"Wrote {path}." for path in (preview, groups) if path))
 
 
 @command("model", "aux_models", "plugin")

@@ -21,7 +21,7 @@ from ktgraph.utils.text import elapsed, inert, percent, printable
 
 MOST_CONFUSED_CLASSES = 10
 WIDEST_CLASS_NAMES = 30  # together; beyond it, the confusion matrix's columns are lettered
-WORST_CLASSES = 5
+WORST_CLASSES, LISTED_IMAGES = 5, 5
 _console = partial(Console, markup=False, emoji=False, highlight=False)
 
 
@@ -151,6 +151,18 @@ def print_classes(
     print_lines("")
 
 
+def print_mistakes(mistakes: Sequence[Mapping[str, Any]]) -> None:
+    rows = [(each["path"], each["truth"], each["label"], percent(each["confidence"])) for each in mistakes]
+    _print_images(("Most confident mistakes", "Truth", "Predicted", "Confidence"), rows)
+
+
+def _print_images(header: Sequence[str], rows: Sequence[Any]) -> None:
+    if rows:
+        print_table(header, rows[:LISTED_IMAGES], left=(0, 1, 2))
+        more = len(rows) - LISTED_IMAGES
+        print_lines(*[f"--json lists {more:,} more."] * (more > 0), "")
+
+
 def span(interval: Sequence[float]) -> str:
     return f"{percent(interval[0])} to {percent(interval[1])}"
 
@@ -159,6 +171,9 @@ def _print_delivery(result: Mapping[str, Any], run: Path, argument: Path) -> Non
     model = result["model"]
     name = f"{model['name']} on pretrained {model['backbone']}" if model["backbone"] else model["name"]
     name = f"{count} × {name}" if (count := model.get("networks", 1)) > 1 else name
+    print_mistakes(result.get("mistakes", ()))
+    suspects = [tuple(each.values()) for each in result.get("suspect_labels", ())]
+    _print_images(("Labels to check", "Label", "Looks like"), suspects)
     print_lines(
         *result["notes"],
         f"The model is in {run}: {name}, {model['parameters']:,} parameters, {model['bytes'] / 1e6:.1f} MB, "

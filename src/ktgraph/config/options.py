@@ -20,7 +20,7 @@ from ktgraph.models.registry import Model, find_model, is_head, is_solved
 from ktgraph.space.named import SpaceLike
 from ktgraph.utils.errors import InputError, one_of
 
-METRICS, COPIES = ("balanced-accuracy", "accuracy"), ("pixels", "bytes")
+METRICS, COPIES = ("balanced-accuracy", "accuracy"), ("scenes", "pixels", "bytes")
 FEWEST_CACHED_VIEWS = 3  # a strong one, and two weak ones, or a loss between weak views would always be zero
 MAY_CHANGE = ("device", "checkpoint_every", "keep_splits")  # on a resume
 Given = TypeVar("Given", bound=Mapping[str, Any])
@@ -41,7 +41,7 @@ class ReadingOptions(TypedDict, total=False):
 
 class GroupingOptions(ReadingOptions, total=False):
     group_by: A[str, Option("Keep related images on one side of every split.", "folder|REGEX")]
-    copies: A[str, choice("What makes two images copies. Default: pixels.", *COPIES)]
+    copies: A[str, choice("Keep together photos of one scene (default), picture or file.", *COPIES)]
 
 
 class SplitOptions(GroupingOptions, total=False):
@@ -70,6 +70,9 @@ class RecipeOptions(TypedDict, total=False):
     augment: A[Sequence[str], Option("Augmentations to keep on in any case.", "A,B", checks.augmentations)]
     no_augment: A[Sequence[str], Option("Augmentations to turn off.", "A,B", checks.augmentations)]
     pool_size: A[int, number("The most unlabelled images to use. Default: what fits the time.", 0)]
+    screen_pool: A[
+        bool, switch("Leave out unlabelled images that are unlike all labelled ones. Default: on.")
+    ]
     draws: A[int, number("Views of each image whose backbone features are cached.", 1, 64)]
     steps: A[int, number("The length of a full run.", 1, 10_000_000)]
     batch_size: A[int, number("Labelled images a step.", 2, 16_384)]
@@ -158,6 +161,8 @@ class Settings:
 
     layers: tuple[str, ...] = (OUTPUT,)  # of each backbone, whose features are computed
     target_backbones: str = ALL  # those that the limits leave to the delivered model; the others only teach
+    fills_frames: bool = False  # the backbones after the first stretch each image over its grey bars
+    screen_pool: bool = False
     has_blended_target: bool = False
     max_latency: float | None = None  # seconds
     max_size: float | None = None  # bytes

@@ -58,9 +58,7 @@ class Dataset:
     def __init__(self, source: Any, listing: Listing, given: DataOptions) -> None:
         arguments: dict[str, Any] = {**DEFAULTS, **given}
         self._source, self.listing, self._arguments = source, listing, arguments
-        self._request = SplitRequest(
-            **only(SplitRequest, arguments), by_pixels=arguments["copies"] == "pixels"
-        )
+        self._request = SplitRequest(**only(SplitRequest, arguments))
         self._said: set[str] = set()
 
         pool_in_memory = not isinstance(arguments["unlabelled"], str | None)
@@ -74,6 +72,7 @@ class Dataset:
         except InputError as error:  # how it was read may be the cause
             raise InputError(" ".join([str(error), *listing.notes])) from None
         self.native_size, self.channels = self._survey.size, self._survey.channels
+        self.has_many_shapes = self._survey.has_many_shapes
         if self.channels == 3 and self.is_files and not arguments["literal"] and looks_grey(listing):
             self.channels, self.listing = 1, listing.noting(NO_COLOUR)
         self.counts = self._expected_counts(roles)
@@ -141,8 +140,10 @@ class Dataset:
         return splits
 
     def summary(self) -> dict[str, Any]:
-        """The classes, counts and skipped images. Only decoding finds the last, so this decodes."""
-        return self.split().summary()
+        """The classes, the counts, the skipped images and the groups that were found. It decodes the images."""
+        splits = self.split()
+        groups = [[splits.paths[row] for row in rows] for rows in splits.found_groups]
+        return splits.summary() | {"by_class": splits.class_counts(), "groups": groups}
 
     @cached_property
     def possible_folds(self) -> int:

@@ -1,16 +1,14 @@
 """The digests and pixels of rows of a listing, whichever sources hold them."""
 
-import zlib
 from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
 
 from ktgraph.config.images import Preparation
-from ktgraph.data.groups import Copies
 from ktgraph.data.images.arrays import Pixels
-from ktgraph.data.images.cache import DECODING, cached_pack, load_arrays, save_arrays
-from ktgraph.data.images.copies import Signatures, alike_images, identical_images, signatures_of
+from ktgraph.data.images.cache import cached_pack
+from ktgraph.data.images.copies import Signatures, signatures_of
 from ktgraph.data.images.decode import Shape, decode
 from ktgraph.data.images.parallel import Batch, decode_all
 from ktgraph.data.listing import Listing
@@ -18,13 +16,10 @@ from ktgraph.data.sources import ArraySource, Failures, FileSource
 from ktgraph.data.splits import UNLABELLED, Skipped
 from ktgraph.utils.console import progress
 from ktgraph.utils.errors import InputError
-from ktgraph.utils.files import digest
-from ktgraph.utils.hashing import Hashes, Indices, hash_bytes, look_up
+from ktgraph.utils.hashing import Hashes, Indices, look_up
 
 # Reading stops when more than this share of the images is unreadable, unless they are only a handful.
 MAX_UNREADABLE_SHARE, HANDFUL = 0.1, 5
-WORTH_CACHING = 5000  # images, for the search for copies
-FEW_VERSIONS = 4
 
 
 def read_digests(listing: Listing, rows: Indices) -> tuple[Indices, Hashes, Failures]:
@@ -98,36 +93,6 @@ def read_pixels(
 
     pack = cached_pack(origin, digests, shape, preparation, decode_missing)
     return pack.images, pack.signatures, {int(rows[place]): reason for place, reason in pack.failures.items()}
-
-
-def find_copies(images: Pixels, signatures: Signatures, digests: Hashes, labels: Indices) -> Copies:
-    """`labels` has UNLABELLED for those that have none."""
-    name = digest(
-        "copies", hash_bytes(digests.tobytes()).hex(), zlib.crc32(signatures.data), images.shape, DECODING
-    )
-    if (found := load_arrays(name)) is None:
-        same = identical_images(images, signatures)
-        distinct, place = np.unique(same, return_inverse=True)
-        found = {"same": same, "alike": distinct[alike_images(signatures[distinct])][place]}
-        if len(images) >= WORTH_CACHING:
-            save_arrays(name, **found)
-    same, alike = found["same"], found["alike"]
-    # A class whose few photos are all alike is more likely a uniform class than one photo.
-    counted = np.flatnonzero((labels != UNLABELLED) & (same == np.arange(len(same))))
-    pairs, sizes = np.unique(alike[counted] * (labels.max() + 1) + labels[counted], return_counts=True)
-    first, label = np.divmod(pairs, labels.max() + 1)
-    uniform = first[(sizes > FEW_VERSIONS) & (2 * sizes > np.bincount(labels[counted])[label])]
-    alike = np.where(np.isin(alike, uniform), same, alike)
-
-    def keys(firsts: Indices) -> Hashes:
-        """A labelled member names the whole, so that the size of the pool does not move the split."""
-        naming = np.arange(len(firsts))
-        labelled = np.flatnonzero(labels != UNLABELLED)[::-1]
-        naming[firsts[labelled]] = labelled
-        return digests[naming[firsts]]
-
-    shared = np.bincount(alike)[alike] > 1
-    return Copies(digests[shared], keys(same)[shared], keys(alike)[shared])
 
 
 def require_mostly_readable(listing: Listing, rows: Indices, failures: Failures) -> None:

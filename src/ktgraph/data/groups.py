@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ktgraph.data.images.copies import first_linked
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import PARTS, class_key, means_unlabelled
 from ktgraph.data.sources import FileSource
@@ -15,22 +16,26 @@ from ktgraph.utils.hashing import Hashes, hash_texts, look_up
 
 
 class Copies(NamedTuple):
-    """The images that have a copy, by digest. Each has a key for the very same pixels, and one for the picture."""
+    """Keys for some images: equal for the same file, the very same pixels, one picture and one scene."""
 
     digests: Hashes
     same: Hashes
     alike: Hashes
+    scene: Hashes
 
-    def keys_of(self, digests: Hashes) -> tuple[Hashes, Hashes]:
-        """An image with no copy has its digest for both."""
-        same, alike, places = digests.copy(), digests.copy(), look_up(digests, self.digests)
-        same[places >= 0], alike[places >= 0] = (
-            keys[places[places >= 0]] for keys in (self.same, self.alike)
+    def of(self, digests: Hashes) -> "Copies":
+        """For these images. One that is not here has its digest for each key."""
+        places = look_up(digests, self.digests)
+        return Copies(
+            *(np.where(places >= 0, np.append(keys, np.uint64(0))[places], digests) for keys in self)
         )
-        return same, alike
+
+    @property
+    def has_scenes(self) -> bool:
+        return bool((self.scene != self.alike).any())
 
 
-NO_COPIES = Copies(*np.empty((3, 0), np.uint64))
+NO_COPIES = Copies(*np.empty((4, 0), np.uint64))
 
 
 def grouped(listing: Listing, group_by: str | None) -> Listing:
@@ -69,16 +74,12 @@ def group_keys(digests: Hashes, named: list[str | None], is_labelled: NDArray[np
         return keys
     keys[has_name] = hash_texts(name for name in named if name is not None)
 
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     nodes, ends = np.unique(np.concatenate([keys, digests]), return_inverse=True)
-    links = coo_array((np.ones(len(keys), bool), tuple(ends.reshape(2, -1))), shape=(len(nodes),) * 2)
-    component = connected_components(links, directed=False)[1][ends[: len(keys)]]
+    component = first_linked(ends.reshape(2, -1), len(nodes))[ends[: len(keys)]]
     # A labelled member names the whole, so that the size of the pool does not move the split.
     order = np.lexsort((keys, ~is_labelled, component))
-    firsts = order[np.unique(component[order], return_index=True)[1]]
-    return keys[firsts][component]
+    components, firsts = np.unique(component[order], return_index=True)
+    return keys[order[firsts]][np.searchsorted(components, component)]
 
 
 def _folder(name: str, label: str | None) -> str | None:

@@ -53,8 +53,15 @@ class Listing:
 
     def path(self, row: int) -> str:
         """Where a user finds this image."""
-        source, own_rows, _ = next(self.by_source(np.array([row])))
-        return source.paths[own_rows[0]] if isinstance(source, FileSource) else self.names[row]
+        return self.paths(np.array([row]))[0]
+
+    def paths(self, rows: Indices) -> tuple[str, ...]:
+        found = [self.names[row] for row in rows.tolist()]
+        for source, own_rows, places in self.by_source(rows):
+            if isinstance(source, FileSource):
+                for place, row in zip(places.tolist(), own_rows.tolist(), strict=True):
+                    found[place] = source.paths[row]
+        return tuple(found)
 
     def scaled(self, preparation: Preparation) -> "Listing":
         sources = tuple(source.scaled(preparation) for source in self.sources)

@@ -27,9 +27,9 @@ class SplitRequest:
     labels: int | None
     val: int | None
     split_seed: int
+    copies: str
     cross_validate: bool = False
     validate: bool = True
-    by_pixels: bool = True  # or else only the same bytes are copies
     even_labels: bool | None = None
     previous: Mapping[str, Any] = field(default_factory=dict)
 
@@ -55,17 +55,17 @@ class Roles:
         self.val_took_labels = False
 
         self.train, self.val, self.test = (listing.parts[rows] == part for part in (TRAIN, VAL, TEST))
-        self._separate(digests, digests)
+        # Only decoded images are known to be copies. So that `val` is the same whatever else is decoded, it is
+        # chosen first. But a scene may have many photos, and all but one would then be lost.
+        related = copies.of(digests)
+        self._separate(related if copies.has_scenes else NO_COPIES.of(digests))
         self.class_sizes = np.bincount(self.labels[self.labelled], minlength=len(listing.classes))
         self._check()
         self._choose_validation()
         self.offered = self.train & ~self.val & (look_up(self.keys, self.keys[self.val]) < 0)
-        # Only decoded images are known to be copies. So that `val` is the same whatever else is decoded,
-        # it is chosen first.
-        same, alike = copies.keys_of(digests)
-        if (alike != digests).any():
+        if (related.scene != digests).any():
             self.train &= ~self.val
-            self._separate(same, alike)
+            self._separate(related)
             self._require_every_class()
         if request.labels is not None:
             sizes = np.ones_like(self.class_sizes) if request.even_labels else self.class_sizes
@@ -76,27 +76,24 @@ class Roles:
         self.train &= ~self._leaks(self.train, self.val, "validation")
         self._note_unvalidated()
 
-    def _separate(self, same: Hashes, alike: Hashes) -> None:
-        """Images with equal `same` have the same pixels, and those with equal `alike` show the same picture."""
+    def _separate(self, related: Copies) -> None:
         named = [self.listing.groups[row] for row in self.rows.tolist()] if any(self.listing.groups) else []
-        self.alike, self.keys = alike, group_keys(alike, named, self.labels != UNLABELLED)
+        self.related, self.keys = related, group_keys(related.scene, named, self.labels != UNLABELLED)
         self.val &= ~self._leaks(self.val, self.test, "test")
         self.train &= ~self._leaks(self.train, self.test, "test")
         self.train &= ~self._leaks(self.train, self.val, "validation")
-        self.train &= ~self._conflicts(same)
+        self.train &= ~self._conflicts(related.same)
         self.labelled = self.train & (self.labels != UNLABELLED)
 
     def _leaks(self, among: Mask, held_out: Mask, part: str) -> Mask:
         """Drop the images that would give the held-out ones away."""
         leaks = among & (look_up(self.keys, self.keys[held_out]) >= 0)
-        twins = look_up(self.alike[leaks], self.alike[held_out])
-        held_rows = self.rows[held_out]
-        for row, twin in zip(self.rows[leaks].tolist(), twins.tolist(), strict=True):
-            self.dropped[row] = (
-                f"copy of the {part} image {self.listing.names[held_rows[twin]]}"
-                if twin >= 0
-                else f"in the same group as a {part} image"
-            )
+        rows, held_rows = self.rows[leaks].tolist(), self.rows[held_out]
+        self.dropped |= dict.fromkeys(rows, f"in the same group as a {part} image")
+        for keys, kind in ((self.related.scene, "same scene as"), (self.related.alike, "copy of")):
+            for row, twin in zip(rows, look_up(keys[leaks], keys[held_out]).tolist(), strict=True):
+                if twin >= 0:
+                    self.dropped[row] = f"{kind} the {part} image {self.listing.names[held_rows[twin]]}"
         return leaks
 
     def _conflicts(self, same: Hashes) -> Mask:
@@ -150,8 +147,9 @@ class Roles:
             return f"{message} Training has {others}. Add some, or remove the class from val and test."
         row = next((row for row in listed.tolist() if row in self.dropped), int(listed[0]))
         reason = self.dropped.get(row, "unreadable")
-        is_copy = "copy" in reason and self.request.by_pixels
-        advice = " If they are different shots, add --copies bytes." if is_copy else ""
+        is_copy = reason.startswith("cop") and self.request.copies != "bytes"
+        advice = " If they are different shots, add --copies bytes." * is_copy
+        advice += " If they show different things, add --copies pixels." * reason.startswith("same scene")
         return f"{message} All were left out, like {listing.path(row)} ({reason}).{advice}"
 
     def _choose_validation(self) -> None:

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from ktgraph.config.images import Preparation, Size
-from ktgraph.config.options import GroupingOptions, Reading, only
+from ktgraph.config.options import COPIES, GroupingOptions, Reading, only
 from ktgraph.data.dataset import Dataset
-from ktgraph.data.decoding import as_skipped, find_copies, read_digests, read_pixels, require_mostly_readable
-from ktgraph.data.groups import NO_COPIES, group_keys, grouped
+from ktgraph.data.decoding import as_skipped, read_digests, read_pixels, require_mostly_readable
+from ktgraph.data.groups import group_keys, grouped
 from ktgraph.data.images.arrays import Pixels
 from ktgraph.data.images.copies import Signatures
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import PART_NAMES
 from ktgraph.data.readers import origin_of, read
+from ktgraph.data.related import find_related
 from ktgraph.data.splits import UNLABELLED, Skipped
 from ktgraph.utils.errors import InputError, at
 from ktgraph.utils.hashing import Hashes, Indices
@@ -32,6 +33,7 @@ class LabelledImages:
     digests: Hashes
     groups: Hashes
     names: tuple[str, ...]
+    paths: tuple[str, ...]
     skipped: tuple[Skipped, ...]
 
 
@@ -52,7 +54,7 @@ def listing_to_score(source: Any, known_classes: Sequence[str], given: GroupingO
 
 
 def labelled_images(
-    listing: Listing, size: Size, channels: int, preparation: Preparation, *, by_pixels: bool = True
+    listing: Listing, size: Size, channels: int, preparation: Preparation, copies: str = COPIES[0]
 ) -> LabelledImages:
     """The test split, or else the val split, or else every labelled image."""
     has_label = listing.class_numbers != UNLABELLED
@@ -68,7 +70,7 @@ def labelled_images(
     readable = ~np.isin(rows, list(failures))
     rows, digests = rows[readable], digests[readable]
     labels = listing.class_numbers[rows]
-    copies = find_copies(images, signatures, digests, labels) if by_pixels else NO_COPIES
+    related = find_related(listing, rows, digests, (images, signatures), preparation, copies)
     named = [listing.groups[row] for row in rows.tolist()]
     return LabelledImages(
         part=PART_NAMES[part] if part else "all",
@@ -78,7 +80,8 @@ def labelled_images(
         signatures=signatures,
         labels=labels,
         digests=digests,
-        groups=group_keys(copies.keys_of(digests)[1], named, np.ones(len(rows), bool)),
+        groups=group_keys(related.of(digests).scene, named, np.ones(len(rows), bool)),
         names=tuple(listing.names[row] for row in rows.tolist()),
+        paths=listing.paths(rows),
         skipped=as_skipped(listing, failures),
     )

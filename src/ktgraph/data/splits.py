@@ -48,6 +48,8 @@ class Splits:
     all_labels: Fold | None = None  # a training on every label, where validation took some of the user's
     skipped: tuple[Skipped, ...] = ()
     names: tuple[str, ...] = ()  # the same wherever the data is kept
+    paths: tuple[str, ...] = ()  # where a user finds each
+    found_groups: tuple[list[int], ...] = ()  # of copies, and of photos of one scene
     notes: tuple[str, ...] = ()  # what the user should know about the data and this split
     hidden: Indices | None = None  # the pool's true labels, where --labels hid them. Only `redrawn` reads it.
 
@@ -69,6 +71,22 @@ class Splits:
         unlabelled, folds = np.setdiff1d(fold.pool, labelled), (replace(fold, labelled=labelled),)
         return replace(self, labels=labels, labelled=labelled, unlabelled=unlabelled, folds=folds)
 
+    def without(self, rows: Indices, reason: str) -> Self:
+        """With these unlabelled images out of every pool."""
+
+        def rest(fold: Fold) -> Fold:
+            return replace(fold, pool=np.setdiff1d(fold.pool, rows))
+
+        kept = ~np.isin(np.arange(len(self.images)), rows)
+        return replace(
+            self,
+            unlabelled=np.setdiff1d(self.unlabelled, rows),
+            folds=tuple(map(rest, self.folds)),
+            all_labels=self.all_labels and rest(self.all_labels),
+            skipped=(*self.skipped, *(Skipped(self.paths[row], reason) for row in rows.tolist())),
+            hidden=None if self.hidden is None else np.where(kept, self.hidden, UNLABELLED),
+        )
+
     def fingerprint(self, rows: Indices) -> str:
         """Names these images and their labels by content."""
         return digest(self.classes, self.digests[rows].tobytes().hex(), self.labels[rows].tobytes().hex())
@@ -84,7 +102,8 @@ class Splits:
         return {name: len(getattr(self, name)) for name in ("labelled", "unlabelled", "val", "test")}
 
     def summary(self) -> dict[str, Any]:
-        return {"classes": list(self.classes), **self.sizes, "skipped": [vars(item) for item in self.skipped]}
+        more = {"found_groups": len(self.found_groups), "skipped": [vars(item) for item in self.skipped]}
+        return {"classes": list(self.classes), **self.sizes, **more}
 
     def class_counts(self) -> dict[str, dict[str, int]]:
         """Each class's labelled, val and test images. Hidden labels are not counted."""

@@ -5,7 +5,6 @@ import numpy as np
 from ktgraph.config.images import Preparation
 from ktgraph.data.decoding import (
     as_skipped,
-    find_copies,
     read_digests,
     read_pixels,
     require_mostly_readable,
@@ -17,11 +16,13 @@ from ktgraph.data.images.copies import GREYS, Signatures
 from ktgraph.data.images.decode import Shape
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import TRAIN
+from ktgraph.data.related import find_related
 from ktgraph.data.roles import Roles, SplitRequest
 from ktgraph.data.sources import Failures
 from ktgraph.data.splits import UNLABELLED, Fold, Splits
 from ktgraph.data.stratify import ALWAYS_TRAINS, Mask
-from ktgraph.utils.hashing import hash_texts, look_up, lottery
+from ktgraph.utils.hashing import Hashes, hash_texts, look_up, lottery
+from ktgraph.utils.text import plural
 
 
 def make_splits(
@@ -56,9 +57,10 @@ def make_splits(
             )
             failures |= failed
             require_mostly_readable(listing, np.union1d(rows[asked], np.array(list(failures), int)), failures)
-            if request.by_pixels:
-                held = asked & ~np.isin(rows, list(failures))
-                copies = find_copies(images, signatures, digests[held], listing.class_numbers[rows[held]])
+            held = asked & ~np.isin(rows, list(failures))
+            copies = find_related(
+                listing, rows[held], digests[held], (images, signatures), preparation, request.copies
+            )
         unreadable = np.isin(rows, list(failures))
         if (unreadable & with_label).any():
             # Only those that had a label's role leave: which of the rest are known to be unreadable depends
@@ -66,9 +68,12 @@ def make_splits(
             lost = {row: failures[row] for row in rows[unreadable & with_label].tolist()}
             rows, digests, lost = without_unreadable(rows, digests, lost)
             failures |= lost
-        elif np.array_equal(copies.keys_of(digests), known.keys_of(digests)):
+        elif np.array_equal(copies.of(digests), known.of(digests)):
             held = tried[rows] & ~unreadable
             return _assemble(roles, held, used[held], images, signatures, failures)
+        elif copies.has_scenes:  # roles go to whole scenes now, and more images would only bring more scenes
+            kept = tried[rows] | ~roles.train
+            rows, digests = rows[kept], digests[kept]
 
 
 def _at_most(count: int | None, among: Mask, listing: Listing, request: SplitRequest) -> Mask:
@@ -102,11 +107,19 @@ def _assemble(
     skipped = as_skipped(roles.listing, roles.dropped | failures)
     notes = [*roles.listing.notes, *roles.notes]
     notes += dark_notes(is_dark(signatures[:, :GREYS]), names)
-    if (copied := np.flatnonzero(roles.alike[held] != roles.digests[held])).size:
-        first = names[look_up(roles.alike[held][copied[:1]], roles.digests[held])[0]]
+    digests, _, alike, scene = (keys[held] for keys in roles.related)
+    if (copied := np.flatnonzero(alike != digests)).size:
+        first = names[look_up(alike[copied[:1]], digests)[0]]
         notes.append(
             f"{len(copied):,} images are copies of others, saved again or resized, like {names[copied[0]]} of "
             f"{first}. No picture is on both sides of a split. If they are different pictures, add --copies bytes."
+        )
+    if (shots := np.flatnonzero(scene != alike)).size:
+        scenes, first = np.unique(scene[shots]), names[look_up(scene[shots[:1]], digests)[0]]
+        notes.append(
+            f"{np.isin(scene, scenes).sum():,} images show {plural(len(scenes), 'scene')} more than once, like "
+            f"{names[shots[0]]} and {first}. Each scene is a group, on one side of every split. To see them: "
+            "ktgraph data --groups FILE.png. If they show different things, add --copies pixels."
         )
     if skipped:
         notes.append(f"Images skipped: {len(skipped):,}, like {skipped[0].path} ({skipped[0].reason}).")
@@ -115,7 +128,7 @@ def _assemble(
         classes=roles.listing.classes,
         images=images,
         signatures=signatures,
-        digests=roles.digests[held],
+        digests=digests,
         labels=np.where(labelled | val | test, roles.labels[held], UNLABELLED),
         groups=groups,
         labelled=np.flatnonzero(labelled),
@@ -126,6 +139,17 @@ def _assemble(
         all_labels=all_labels if roles.val_took_labels else None,
         skipped=skipped,
         names=names,
+        paths=roles.listing.paths(roles.rows[held]),
+        found_groups=_gathered(scene),
         notes=tuple(notes),
         hidden=np.where(train, roles.labels[held], UNLABELLED) if hides else None,
     )
+
+
+def _gathered(keys: Hashes) -> tuple[list[int], ...]:
+    """The places of each key that stands more than once, the commonest first."""
+    _, numbers, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    found: dict[int, list[int]] = {}
+    for place in np.flatnonzero(sizes[numbers] > 1).tolist():
+        found.setdefault(numbers[place], []).append(place)
+    return tuple(sorted(found.values(), key=len, reverse=True))

@@ -19,6 +19,7 @@ from ktgraph.utils.hashing import Indices, each_class_in_turn, hash_texts, lotte
 HEADERS_SAMPLED, POOL_HEADERS_SAMPLED, COLOURS_SAMPLED = 128, 8, 48
 MOST_DECODED, FEWEST_DECODED, PIXELS_DECODED = 2000, 32, 2e8
 BORDERS_SAMPLED = 8
+SAME_SHAPE = 0.03  # of the ratio of the sides
 STRAY_PIXELS = 1e-4  # of an image, at each end of its values: hot and dead ones
 STUCK_GAP = 4  # times the range of an image's other values
 BACKGROUNDS = (WHITE, 0, 128)
@@ -30,6 +31,7 @@ class Survey(NamedTuple):
     size: Size  # the median
     channels: int
     is_plain: bool  # all have 8 bits and no transparency
+    has_many_shapes: bool  # no one shape, upright or on its side, is that of half of them
 
 
 def survey(listing: Listing) -> Survey:
@@ -44,13 +46,14 @@ def survey(listing: Listing) -> Survey:
         )
     sizes = np.array([header[:2] for header in headers])
     height, width = np.sort(sizes, axis=0)[len(sizes) // 2].tolist()
-    pool = map(
-        header_of, _any_like(listing, _spread(np.flatnonzero(labels == UNLABELLED), POOL_HEADERS_SAMPLED))
-    )
+    unlabelled = _any_like(listing, _spread(np.flatnonzero(labels == UNLABELLED), POOL_HEADERS_SAMPLED))
+    both = [*headers, *(each for each in map(header_of, unlabelled) if not isinstance(each, str))]
+    shapes = np.abs(np.log([each.width / each.height for each in both]))
     return Survey(
         (height, width),
         max(header.channels for header in headers),
-        all(isinstance(header, str) or header.is_plain for header in (*headers, *pool)),
+        all(header.is_plain for header in both),
+        bool((np.abs(shapes[:, None] - shapes) < SAME_SHAPE).mean(1).max() < 0.5),
     )
 
 

@@ -39,7 +39,7 @@ class Answers(NamedTuple):
 
     predictions: Indices
     margins: NDArray[np.float32]  # the true class's logit, less the highest of the others
-    logits: NDArray[np.float16] | None  # where they are wanted for a blend
+    logits: NDArray[np.float16] | None  # for a blend, and for calibrating
 
     @classmethod
     def of(cls, logits: Tensor, truth: Indices, *, keeps: bool) -> Self:

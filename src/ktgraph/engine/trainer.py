@@ -27,6 +27,7 @@ from ktgraph.models.networks import placed
 from ktgraph.models.projector import build_projector
 from ktgraph.models.weights import State
 from ktgraph.utils.memo import Memo
+from ktgraph.utils.metrics import image_weights
 
 ALL_LABELS = -1  # in place of a fold's number
 REDRAWN = 1 << 20  # plus a seed, the same: the one fold, with other images labelled
@@ -84,7 +85,7 @@ class Trainer:
     @cached_property
     def validation(self) -> Validation:
         """Of all tasks, which count equally. An image that validates in several is one group."""
-        truth, groups, tasks = [], [], []
+        truth, groups, tasks, left_out = [], [], [], []
         data_sets = list(dict.fromkeys(id(task.features) for task in self.tasks))
         for number, task in enumerate(self.tasks):
             splits = task.splits
@@ -93,7 +94,10 @@ class Trainer:
                 splits.groups[splits.validated] * len(data_sets) + data_sets.index(id(task.features))
             )
             tasks.append(np.full(len(splits.validated), number))
-        return Validation(self.settings.metric, *map(np.concatenate, (truth, groups, tasks)))
+            labels = splits.labels[splits.labelled]
+            left_out.append(image_weights(self.settings.metric, labels) @ ~np.isin(labels, truth[-1]))
+        joined = [np.concatenate(each) for each in (truth, groups, tasks)]
+        return Validation(self.settings.metric, joined[0], joined[1], joined[2], float(np.mean(left_out)))
 
     def _take(self, splits: Splits) -> None:
         folds: dict[int, Fold | None] = {**dict(enumerate(splits.folds)), ALL_LABELS: splits.all_labels}

@@ -66,7 +66,9 @@ def payload_of(trainer: Trainer) -> Payload:
         (
             t.models,
             t.settings,
-            replace(t.splits, images=nothing, signatures=nothing, names=(), skipped=()),
+            replace(
+                t.splits, images=nothing, signatures=nothing, names=(), paths=(), found_groups=(), skipped=()
+            ),
             t.label_sets,
         )
         for t in (trainer, *trainer.others)

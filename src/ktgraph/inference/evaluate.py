@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ktgraph.analysis.intervals import Validation, gain, interval
-from ktgraph.config.options import GroupingOptions, checked
+from ktgraph.config.options import COPIES, GroupingOptions, checked
 from ktgraph.data.images.arrays import dark_notes, is_dark
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import class_key
 from ktgraph.data.scoring import LabelledImages, labelled_images, listing_to_score
+from ktgraph.inference.findings import change_notes, coverage, mistakes
 from ktgraph.inference.loading import has_seen
 from ktgraph.inference.predict import Predictor
 from ktgraph.inputs.features import FeatureCache
@@ -38,32 +39,37 @@ def evaluate(
     `against` is an older model, which is compared on the images whose labels neither saw.
     """
     run, given = open_run(run), checked(GroupingOptions, options)
-    by_pixels = given.get("copies") != "bytes"
+    copies = given.get("copies", COPIES[0])
     listing = _in_the_models_spelling(listing_to_score(data, run.classes, given), run)
     for note in listing.notes:
         say(note)
 
     def images_for(model: RunFolder) -> tuple[LabelledImages, NDArray[np.bool_]]:
         size, preparation = model.settings.decoded_size, model.settings.preparation
-        found = labelled_images(listing, size, model.layout.channels, preparation, by_pixels=by_pixels)
-        return found, has_seen(model, found.digests, found.signatures, by_pixels=by_pixels)
+        found = labelled_images(listing, size, model.layout.channels, preparation, copies)
+        return found, has_seen(model, found.digests, found.signatures, by_pixels=copies != "bytes")
 
     images, seen = images_for(run)
     classes = list(dict.fromkeys([*run.classes, *images.classes]))
     truth = positions(images.classes, classes)[images.labels]
-    predicted = _classify(run, images, classes, device)
+    predicted, confidence, is_unusual, is_unknown = _classify(run, images, classes, device)
 
     def among(kept: NDArray[np.bool_] | slice) -> Validation:
         return Validation(BALANCED, truth[kept], images.groups[kept].view(np.int64))
 
     notes = class_notes(classes, truth, predicted)
     notes += dark_notes(is_dark(images.images), images.names)
+    notes += change_notes(len(truth), is_unusual.sum(), is_unknown.sum())
     if unknown := [classes[number] for number in np.unique(truth[truth >= len(run.classes)])]:
         notes.append(f"The model does not know {quoted(unknown, 5)}, so those images count as wrong.")
     result = {
         "part": images.part,
         **_scores(among(slice(None)), predicted),
         **tally(classes, truth, predicted),
+        "mean_confidence": float(confidence.mean()),
+        "unknown": int(is_unknown.sum()),
+        "coverage": coverage(truth == predicted, confidence),
+        "mistakes": mistakes(images.paths, classes, truth, predicted, confidence),
     }
     result |= {"classes": classes, "seen": int(seen.sum()), "unseen": None}
     if seen.any():
@@ -80,20 +86,22 @@ def evaluate(
         if not fair.any():
             raise InputError("--against: one model or the other was trained on every one of these images.")
         result["against"] = _compare(
-            among(fair), predicted[fair], _classify(other, its_images, classes, device)[places[fair]]
+            among(fair), predicted[fair], _classify(other, its_images, classes, device)[0][places[fair]]
         )
     return result | {"notes": notes, "skipped": [vars(item) for item in images.skipped]}
 
 
 def _classify(
     run: RunFolder, images: LabelledImages, classes: list[str], device: str | None
-) -> NDArray[np.int64]:
+) -> tuple[NDArray[Any], ...]:
+    """Each image's place among `classes`, its confidence, and whether it is unusual and unknown."""
     if not set(images.classes) & set(run.classes):
         raise InputError(
             f"--data has the classes {quoted(images.classes, 5)}, and {run.folder} knows none of "
             f"them. Its own are {quoted(run.classes, 5)}."
         )
-    predictor, chosen, rows = Predictor(run, device), [], np.arange(len(images.labels))
+    predictor, places = Predictor(run, device), positions(run.classes, classes)
+    found, rows = [], np.arange(len(images.labels))
     # Cached, as the same images often score one model after another.
     settings = replace(run.settings, draws=1, backbone_precision="fp32", device=str(predictor.device.torch))
     features = {
@@ -103,9 +111,10 @@ def _classify(
     with progress("Scoring", len(rows)) as advance:
         for batch in (slice(start, start + predictor.batch) for start in rows[:: predictor.batch]):
             known = {key: table[batch] for key, table in features.items()}
-            chosen.append(predictor(images.images[batch], known).argmax(1))
-            advance(len(chosen[-1]))
-    return positions(run.classes, classes)[np.concatenate(chosen)]
+            probabilities, *flags = predictor(images.images[batch], known)
+            found.append((places[probabilities.argmax(1)], probabilities.max(1), *flags))
+            advance(len(probabilities))
+    return tuple(map(np.concatenate, zip(*found, strict=True)))
 
 
 def _in_the_models_spelling(listing: Listing, run: RunFolder) -> Listing:

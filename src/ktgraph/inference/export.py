@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ktgraph.inference.module import module
+from ktgraph.inference.module import WholeModel
 from ktgraph.store.results import RunFolder, RunLike, open_run
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.outputs import MARK, output_path, write_output
@@ -17,17 +17,19 @@ from ktgraph.utils.outputs import MARK, output_path, write_output
 OPSET = 18
 
 
-class _Probabilities(nn.Module):
+class _Outputs(nn.Module):
     def __init__(self, run: RunFolder) -> None:
         super().__init__()
-        self.logits = module(run)
+        self.whole = WholeModel(run)
+        self.names = ["probabilities", *["unknown"] * (run.layout.familiar is not None)]
 
-    def forward(self, image: Tensor) -> Tensor:
-        return self.logits(image).softmax(-1)
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        answer = self.whole.answer(image)
+        return (answer.logits.softmax(-1), answer.is_unknown)[: len(self.names)]
 
 
 def export(run: RunLike, out: str | Path) -> dict[str, Any]:
-    """The input `image` is uint8 RGB, N×H×W×3. The output `probabilities` follows the metadata's `classes`."""
+    """From `image`, uint8 RGB, N×H×W×3, to `probabilities` of the metadata's `classes`, and `unknown`."""
     try:
         import onnx
         import onnxscript  # noqa: F401
@@ -40,10 +42,10 @@ def export(run: RunLike, out: str | Path) -> dict[str, Any]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about the exporter's own internals
         program = torch.onnx.export(
-            _Probabilities(run).eval(),
+            (outputs := _Outputs(run).eval()),
             (torch.zeros(2, 37, 53, 3, dtype=torch.uint8),),
             input_names=["image"],
-            output_names=["probabilities"],
+            output_names=outputs.names,
             dynamic_shapes=({0: "N", 1: "H", 2: "W"},),
             opset_version=OPSET,
             verbose=False,
@@ -55,7 +57,13 @@ def export(run: RunLike, out: str | Path) -> dict[str, Any]:
         del node.metadata_props[:]  # stack traces, with this machine's paths
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in _metadata(run).items()})
     write_output("--out", path, model.SerializeToString())
-    return {"out": str(path), "bytes": path.stat().st_size, "classes": run.classes, "input": "image"}
+    return {
+        "out": str(path),
+        "bytes": path.stat().st_size,
+        "classes": run.classes,
+        "input": "image",
+        "outputs": outputs.names,
+    }
 
 
 def _metadata(run: RunFolder) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from ktgraph.config.images import PADDING, Preparation, Size
 from ktgraph.config.options import Reading
 from ktgraph.inference.loading import classifier_of
 from ktgraph.inference.predict import Predictor, decoded_images
+from ktgraph.models.classifier import Answer
 from ktgraph.models.networks import as_input, profile
 from ktgraph.models.projector import logits_and_features
 from ktgraph.store.results import RunFolder, RunLike, open_run
@@ -70,7 +71,11 @@ class WholeModel(nn.Module):
         self.model = copy.deepcopy(classifier_of(run)).cpu()
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.model(as_input(self.fit(image)))
+        return self.answer(image).logits
+
+    def answer(self, image: Tensor) -> Answer:
+        pixels = as_input(self.fit(image))
+        return self.model.answer(pixels, self.model.features(pixels))
 
 
 class Fit(nn.Module):

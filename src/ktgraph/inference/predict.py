@@ -20,6 +20,7 @@ from ktgraph.data.images.decode import fit_image
 from ktgraph.data.images.parallel import decode_files
 from ktgraph.devices.kinds import choose_device, device_named
 from ktgraph.devices.limits import keep_freed_memory
+from ktgraph.inference.findings import change_notes
 from ktgraph.inference.loading import classifier_of
 from ktgraph.models.classifier import DeliveredModel
 from ktgraph.models.networks import as_input, placed
@@ -45,11 +46,14 @@ class Predictor:
     @torch.no_grad()
     def __call__(
         self, images: NDArray[np.uint8], features: Mapping[str, Any] | None = None
-    ) -> NDArray[np.float32]:
-        """The backbones' `features` of these images may be known already."""
+    ) -> tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_]]:
+        """The probabilities, and which images are unusual and unknown. Their `features` may be known already."""
         x = as_input(self.device.put(images))
         known = {key: self.device.put(values).float() for key, values in (features or {}).items()}
-        return self.model.after_backbones(x, known or self.model.features(x)).softmax(-1).cpu().numpy()
+        logits, is_unusual, is_unknown = (
+            each.cpu() for each in self.model.answer(x, known or self.model.features(x))
+        )
+        return logits.softmax(-1).double().numpy().round(7), is_unusual.numpy(), is_unknown.numpy()
 
 
 def predictions(
@@ -60,19 +64,25 @@ def predictions(
     reading = Reading(texts("--exclude", exclude))
     decoded, predictor = decoded_images(run, images, reading), Predictor(run, device)
     notes: list[str] = []
+    counts = np.zeros(3, int)
     while batch := list(itertools.islice(decoded, predictor.batch)):
         paths, pixels = zip(*batch, strict=True)
         stacked = np.stack(pixels)
         if not notes and (notes := dark_notes(is_dark(stacked), paths)):
             say(*notes)
-        for path, row in zip(paths, predictor(stacked).astype(float).round(7), strict=True):
+        probabilities, is_unusual, is_unknown = predictor(stacked)
+        counts += len(batch), is_unusual.sum(), is_unknown.sum()
+        for path, row, unknown in zip(paths, probabilities, is_unknown.tolist(), strict=True):
             top = int(row.argmax())
             yield {
                 "path": path,
                 "label": run.classes[top],
                 "confidence": float(row[top]),
+                "unknown": unknown,
                 "probabilities": dict(zip(run.classes, row.tolist(), strict=True)),
             }
+    for note in change_notes(*counts.tolist()):
+        say(note)
 
 
 def predict(run: RunLike, images: Any, *, device: str | None = None, exclude: Globs = ()) -> list[Prediction]:

@@ -13,6 +13,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from ktgraph.models.frames import covered, filled, used_lines
 from ktgraph.models.layout import DEPTHS, OUTPUT, BackboneSpec, Layer
 from ktgraph.models.timm_models import (
     WEIGHTS_FILE,
@@ -71,40 +72,29 @@ class Backbone(nn.Module):
         return torch.cat(self.by_layer(x), 1)
 
     def by_layer(self, x: Tensor) -> list[Tensor]:
-        pixels, x = x, self.normalise(resized(x, (self.spec.size, self.spec.size)))
+        pixels = filled(x, self.spec.size) if self.spec.fills else x
+        x = self.normalise(resized(pixels, (self.spec.size, self.spec.size)))
         if self.layers == (OUTPUT,):
             return [self.network(x).float()]
         stages = sorted(set(self._stages.values()))
         last, inner = self.network.forward_intermediates(x, indices=stages)
-        maps = dict(zip(stages, inner, strict=True))
+        maps, lines = dict(zip(stages, inner, strict=True)), used_lines(pixels)
 
         def features(layer: str) -> Tensor:
             if layer == OUTPUT:
                 return self.network.forward_head(last).float()
             values = maps[self._stages[layer[-1]]].float()
-            covered = _covered(pixels, *values.shape[2:])
+            shares = covered(lines, *values.shape[2:])  # the bars would drown the image's texture
             if layer.startswith("mean"):
-                return (values * covered).sum((2, 3)) / covered.sum((2, 3))
-            return values.masked_fill(covered < covered.amax((2, 3), keepdim=True) / 2, -torch.inf).amax(
-                (2, 3)
-            )
+                return (values * shares).sum((2, 3)) / shares.sum((2, 3))
+            return values.masked_fill(shares < shares.amax((2, 3), keepdim=True) / 2, -torch.inf).amax((2, 3))
 
         return list(map(features, self.layers))
 
 
-def _covered(pixels: Tensor, height: int, width: int) -> Tensor:
-    """The share of each position that the image covers. The grey bars beside it would drown its texture."""
-    differs = (pixels != 0).float().amax(1)  # their grey is zero here
-
-    def shares(used: Tensor, count: int) -> Tensor:
-        places = torch.arange(used.shape[1], device=used.device) * count // used.shape[1]
-        belongs = (places[:, None] == torch.arange(count, device=used.device)).float()
-        return (used[:, :, None] * belongs).sum(1) / belongs.sum(0).clamp(min=1) + 1e-6
-
-    return (shares(differs.amax(2), height)[:, :, None] * shares(differs.amax(1), width)[:, None])[:, None]
-
-
-def load_backbone(name: str, size: int, layers: Sequence[str] = (OUTPUT,)) -> Backbone:
+def load_backbone(
+    name: str, size: int, layers: Sequence[str] = (OUTPUT,), *, fills: bool = False
+) -> Backbone:
     """From a timm name, or from a folder with timm's `config.json` and `model.safetensors`."""
     if Path(name).is_dir():
         weights = str(Path(name, WEIGHTS_FILE))
@@ -122,7 +112,9 @@ def load_backbone(name: str, size: int, layers: Sequence[str] = (OUTPUT,)) -> Ba
         config, architecture, arguments = timm_config(name, "--backbone"), name, {}
         weights = download(name, config, "Without a network, use --backbone none or a local weights folder.")
         identity = file_digest(Path(weights))
-    spec = BackboneSpec(architecture, size, list(config["mean"]), list(config["std"]), arguments, identity)
+    spec = BackboneSpec(
+        architecture, size, list(config["mean"]), list(config["std"]), arguments, identity, fills
+    )
     with torch.random.fork_rng(devices=[]):
         backbone = Backbone(spec, layers, weights)
         if Path(name).is_dir():

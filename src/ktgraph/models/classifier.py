@@ -1,13 +1,15 @@
 """The delivered model: one target or a blend of several, with the backbones that the heads among them read."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ktgraph.models.backbones import Backbone
+from ktgraph.models.calibration import Calibration
+from ktgraph.models.familiarity import Familiarity
 from ktgraph.models.layout import MemberLayout, ModelLayout
 from ktgraph.models.networks import build_network
 from ktgraph.models.projector import logits_and_features
@@ -19,6 +21,12 @@ NEIGHBOURS, TEMPERATURE = 20, 0.07
 NO_VOTES = 1e-20  # keeps the logits finite
 
 Features = Mapping[str, Tensor]  # by backbone key
+
+
+class Answer(NamedTuple):
+    logits: Tensor
+    is_unusual: Tensor
+    is_unknown: Tensor
 
 
 class NearestNeighbours(nn.Module):
@@ -78,13 +86,18 @@ class Member(nn.Module):
 
 
 class DeliveredModel(nn.Module):
-    """Maps `networks.as_input` of decoded images to logits, which are the weighted sum of its members'."""
+    """Maps `networks.as_input` of decoded images to logits, which are the weighted sum of its members'.
+
+    It teaches by those, and answers by its calibration. Models from before format 5 have neither that nor familiarity.
+    """
 
     def __init__(self, backbones: Sequence[Backbone], members: Sequence[Member]) -> None:
         super().__init__()
         read = {layer.backbone for member in members for layer in member.layout.layers}
         self.backbones: Any = nn.ModuleList(each for each in backbones if each.spec.key in read)
         self.members: Any = nn.ModuleList(members)
+        self.calibration: Calibration | None = None
+        self.familiarity: Familiarity | None = None
         self.eval()
 
     @property
@@ -100,6 +113,12 @@ class DeliveredModel(nn.Module):
     def after_backbones(self, pixels: Tensor | None, features: Features) -> Tensor:
         first, *others = (member.layout.weight * member(pixels, features) for member in self.members)
         return sum(others, first)
+
+    def answer(self, pixels: Tensor, features: Features) -> Answer:
+        logits = self.after_backbones(pixels, features)
+        if not (self.calibration and self.familiarity):
+            return Answer(logits, *torch.zeros_like(logits[:, 0], dtype=torch.bool).expand(2, -1))
+        return Answer(self.calibration(logits), *self.familiarity(pixels, features))
 
 
 def restored_classifier(layout: ModelLayout, classes: int, weights: Mapping[str, Tensor]) -> DeliveredModel:
@@ -118,5 +137,8 @@ def restored_classifier(layout: ModelLayout, classes: int, weights: Mapping[str,
         ]
         members.append(Member(each, network, standardise, weights.get(f"members.{number}.offsets"), probe))
     model = DeliveredModel([Backbone(spec, layout.layers) for spec in layout.backbones], members)
+    if layout.familiar is not None:
+        buffers = (weights[f"familiarity.{name}"] for name in ("references", "scale", "limits"))
+        model.calibration, model.familiarity = Calibration(), Familiarity(layout.familiar, *buffers)
     model.load_state_dict(weights)
     return model.requires_grad_(False)

@@ -21,10 +21,11 @@ class BackboneSpec:
     std: list[float]
     arguments: dict[str, Any]
     weights: str  # names them by content
+    fills: bool = False  # it stretches the image over the grey bars beside it
 
     @property
     def key(self) -> str:
-        return digest(vars(self))
+        return digest({name: value for name, value in vars(self).items() if value is not False})
 
 
 class Layer(NamedTuple):
@@ -55,3 +56,6 @@ class ModelLayout:
     backbones: tuple[BackboneSpec, ...]
     layers: tuple[str, ...]  # that each backbone gives
     members: tuple[MemberLayout, ...]  # several in a blend
+    familiar: tuple[Layer, ...] | None = (
+        None  # what it tells unknown images by, if it does; with none, their pixels
+    )

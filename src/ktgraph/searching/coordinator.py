@@ -39,7 +39,7 @@ FEWEST_IN_A_TURN = 8  # graphs for each further worker, when they work in step
 MOST_AT_ONCE = 256  # graphs, so that some workers start while work is still being found for others
 MOST_FAILURES = 30  # in a row, divergence aside
 NARROWED_SEEDS = 5
-MOST_KEPT_LOGITS = 5_000_000  # of one trial
+MOST_KEPT_LOGITS, FEW_LOGITS = 5_000_000, 100_000  # of a trial in the finals, and of any other
 DIVERGED, OUTDATED = "diverged", "trained with outdated EMA statistics"
 
 
@@ -106,8 +106,8 @@ class Coordinator(ExitStack):
             images=validation.effective_size,
         )
         # Small models are blended, which takes their logits. With many tasks, the result is a graph.
-        is_small = find_model(settings.model).stacks and not self.stored.data_sets
-        self.blends = is_small and len(validation.truth) * len(manifest.classes) <= MOST_KEPT_LOGITS
+        self._logits = math.inf if self.stored.data_sets else len(validation.truth) * len(manifest.classes)
+        self.blends = find_model(settings.model).stacks and self._logits <= MOST_KEPT_LOGITS
         self.strategy = STRATEGIES[self.stored.strategy](self.state)
         self.pace, self.folds = pace, range(len(self.trainer.folds))
         self.progress = self.enter_context(Progress(self.state, lambda: self.spent).open())
@@ -180,7 +180,8 @@ class Coordinator(ExitStack):
     def job(self, trials: Sequence[Trial], stop: int) -> Job:
         graphs = [self.state.graphs[trial.graph_key] for trial in trials]
         checkpoints = list(map(self.files.checkpoint, trials))
-        first, keeps = trials[0], self.blends and trials[0].origin == "final"
+        first = trials[0]
+        keeps = self._logits <= (MOST_KEPT_LOGITS if first.origin == "final" else FEW_LOGITS)
         folds = self.folds if self.has_own_labels(first) else [REDRAWN + first.seed]
         return Job(graphs, checkpoints, first.seed, first.steps, stop, folds, keeps_logits=keeps)
 

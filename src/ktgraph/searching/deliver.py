@@ -94,7 +94,7 @@ def _conclude(
         "baseline": compared[0].entry(on_own_labels=True),
         "supervised": compared[-1].entry(on_own_labels=True) if verdict.reference else None,
         "finalists": sorted(entries.values(), key=lambda entry: -entry["score"]),
-        **{name: delivered[name] for name in ("notes", "model", "data")},
+        **{name: delivered[name] for name in ("mistakes", "suspect_labels", "notes", "model", "data")},
     }
     if data_sets := coordinator.stored.data_sets:
         shown = {"best": winner.members[0], "baseline": compared[0], "supervised": compared[-1]}
@@ -123,7 +123,7 @@ def _deliver(
             f"The delivered model's score is {100 * choice.flattery:.1f} points under what was measured, to allow "
             "for its having been chosen on the same images."
         )
-    weights = {trial.graph_key: files.kept(trial)[1] for trial in trials}
+    weights = scored = {trial.graph_key: files.kept(trial)[1] for trial in trials}
     if labels := prepared.splits.all_labels:
         beside = [
             each.trials[choice.seed] for each in compared if coordinator.blends and len(prepared.splits.test)
@@ -153,7 +153,10 @@ def _deliver(
         finalist.test(weights.get(finalist.key) if fold == ALL_LABELS else None)
     graphs, first = [state.graphs[key] for key in choice.shares], trials[0]
     shares = choice.shares.items()
-    targets = [each for key, share in shares for each in targets_of(state.graphs[key], weights[key], share)]
+    targets, scored_targets = (
+        [each for key, share in shares for each in targets_of(state.graphs[key], kept[key], share)]
+        for kept in (weights, scored)
+    )
     history = state.records.detail(first.id, "history")
     outcome = Outcome(
         choice.answers[choice.seed], history, sum(trial.seconds for trial in trials), 0, False, {}
@@ -167,7 +170,7 @@ def _deliver(
     ]
     more = {"members": members} | ({} if coordinator.stored.data_sets else {"score": choice.entry()["score"]})
     with replacing_winner(files.folder) as folder:
-        winner = Winner(graphs, targets, outcome, fold)
+        winner = Winner(graphs, targets, outcome, fold, scored_targets)
         result = deliver(folder, trainer, prepared.setup.backbones, winner, manifest, notes, **more)
     return result | {"on_all_labels": fold == ALL_LABELS}
 

@@ -35,9 +35,8 @@ class Finalist:
             [right if a.margins is None else self.validation.merits(a.margins) for a, right in pairs]
         )
         self.own_seeds = [place for place, trial in enumerate(trials) if coordinator.has_own_labels(trial)]
-        self.is_blendable = (
-            all(each.logits is not None for each in self.answers) and not plan_of(self.graph).is_probed
-        )
+        has_logits = trials[0].origin == "final" and all(each.logits is not None for each in self.answers)
+        self.is_blendable = coordinator.blends and has_logits and not plan_of(self.graph).is_probed
         self._tested: float | None = None
 
     def test(self, on_all_labels: State | None) -> None:
@@ -102,7 +101,7 @@ class Choice:
         parts = [
             self.shares[each.key] * torch.tensor(each.answers[seed].logits).float() for each in self.members
         ]
-        return Answers.of(torch.stack(parts).sum(0), self._validation.truth, keeps=False)
+        return Answers.of(torch.stack(parts).sum(0), self._validation.truth, keeps=True)
 
 
 def scores_of(validation: Validation, right: Right) -> dict[str, Any]:

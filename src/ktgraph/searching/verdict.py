@@ -36,7 +36,7 @@ def judge(
     if too_few(validation):
         sentence = (
             f"There was no search, as {independent(validation)} cannot tell methods apart: it takes "
-            f"{FEWEST_VALIDATED}. The model is {delivered}, chosen mostly by what has worked on other data. "
+            f"{FEWEST_VALIDATED}. The model is {delivered}, which is little more than a guess at the best method. "
             "More labels will tell more."
         )
         return Verdict(baseline, reference, sentence, None)

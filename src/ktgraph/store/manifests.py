@@ -13,7 +13,7 @@ from ktgraph.store.migrations import migrated
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.files import write_text
 
-FORMAT = 4
+FORMAT = 5
 
 
 class Record(BaseModel, frozen=True, defer_build=True):

@@ -9,7 +9,8 @@ Tensors = TypeVar("Tensors")
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     manifest = _from_2(manifest) if manifest["format"] < 3 else manifest
-    return _from_3(manifest) if manifest["format"] < 4 else manifest
+    manifest = _from_3(manifest) if manifest["format"] < 4 else manifest
+    return _from_4(manifest) if manifest["format"] < 5 else manifest
 
 
 def migrated_weights(weights: dict[str, Tensors]) -> dict[str, Tensors]:
@@ -22,6 +23,14 @@ def migrated_weights(weights: dict[str, Tensors]) -> dict[str, Tensors]:
         return moved.get(first, f"members.0.{first}") + dot + rest
 
     return {renamed(*name.partition(".")): value for name, value in weights.items()}
+
+
+def _from_4(manifest: dict[str, Any]) -> dict[str, Any]:
+    """A task's options are only those that were given, and no scenes were looked for."""
+    if not (tasks := manifest.get("search", {}).get("data_sets")):
+        return manifest
+    tasks = [each | {"options": {"copies": "pixels"} | each["options"]} for each in tasks]
+    return manifest | {"search": manifest["search"] | {"data_sets": tasks}}
 
 
 def _from_3(manifest: dict[str, Any]) -> dict[str, Any]:

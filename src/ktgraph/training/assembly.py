@@ -1,7 +1,9 @@
 """Makes the delivered model from trained targets, and scores it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,16 +16,19 @@ from ktgraph.engine.trainer import Trainer
 from ktgraph.graph.nodes import TARGET, Pretrained
 from ktgraph.inputs.kinds import FeatureInput
 from ktgraph.models.backbones import Backbone
-from ktgraph.models.classifier import DeliveredModel, Member
-from ktgraph.models.layout import Layer, MemberLayout
+from ktgraph.models.classifier import DeliveredModel, Features, Member
+from ktgraph.models.familiarity import Familiarity, contrast, outputs, statistics
+from ktgraph.models.layout import OUTPUT, Layer, MemberLayout
 from ktgraph.models.networks import as_input
 from ktgraph.models.stackable import RidgeHead
-from ktgraph.utils.hashing import Indices
+from ktgraph.utils.hashing import Indices, each_class_in_turn
 from ktgraph.utils.metrics import accuracy
 
 # A backbone adds nothing if the model gives this share of the pool the same classes without it.
 SAME_ANSWERS, FEWEST_COMPARED, MOST_COMPARED = 0.995, 200, 5000
 FEATURE_BATCH = 1024
+FEWEST_REMEMBERED, MOST_REMEMBERED = 16, 2000  # images, to tell unknown ones by
+MEMORY_SHARE, LEAST_MEMORY, HEADER = 0.05, 100_000, 60_000  # of the model's bytes, and bytes
 
 
 def assemble(
@@ -49,23 +54,53 @@ def assemble(
     return DeliveredModel(backbones, members)
 
 
-@torch.no_grad()
-def classes_of(trainer: Trainer, model: DeliveredModel, rows: Indices) -> Indices:
-    """In fp32, as `evaluate` and `predict` would, but from the cached features."""
-    data, pixels, found = trainer.data[0], trainer.models.pixels, [rows[:0]]
-    size = batch_size(pixels, data) if model.reads_pixels else FEATURE_BATCH
+def batches(trainer: Trainer, rows: Indices, *, with_pixels: bool = True) -> Iterator[tuple[Any, Features]]:
+    """What a delivered model reads of these images. The features are the cached ones."""
+    data, pixels = trainer.data[0], trainer.models.pixels
+    size = batch_size(pixels, data) if with_pixels else FEATURE_BATCH
     for chunk in (rows[start : start + size] for start in range(0, len(rows), size)):
         features = {key: table[0, data.device.put(chunk)].float() for key, table in data.features.items()}
-        images = as_input(pixels.read(data, chunk)) if model.reads_pixels else None
-        found.append(model.after_backbones(images, features).max(1).indices.cpu().numpy())
-    return np.concatenate(found)
+        yield as_input(pixels.read(data, chunk)) if with_pixels else None, features
+
+
+@torch.no_grad()
+def logits_of(trainer: Trainer, model: DeliveredModel, rows: Indices) -> Tensor:
+    """In fp32, as `evaluate` and `predict` would, and before any calibration."""
+    parts = (
+        model.after_backbones(*each).cpu() for each in batches(trainer, rows, with_pixels=model.reads_pixels)
+    )
+    return torch.cat([torch.empty(0, len(trainer.splits.classes)), *parts])
+
+
+def familiarity_of(trainer: Trainer, model: DeliveredModel, fold: int) -> Familiarity:
+    """It remembers some of the fold's images, labelled ones first, in a small share of the model's size."""
+    splits, images = trainer.splits, trainer.data[fold].fold
+    labelled = images.labelled[
+        each_class_in_turn(splits.labels[images.labelled], splits.digests[images.labelled])
+    ]
+    rest = np.setdiff1d(images.pool, first := labelled[: max(MOST_REMEMBERED // 2, len(splits.classes))])
+    rows = np.concatenate([first, rest[np.argsort(splits.digests[rest])]])[:MOST_REMEMBERED]
+    keys = {each.spec.key for each in model.backbones}
+    layers = [each for each in trainer.models.layers if each.name == OUTPUT and each.backbone in keys]
+    parts = [
+        (outputs(features, layers) if layers else statistics(pixels), contrast(pixels))
+        for pixels, features in batches(trainer, rows)
+    ]
+    described, contrasts = map(torch.cat, zip(*parts, strict=True))
+    size = sum(value.nbytes for value in model.state_dict().values())
+    room = min(
+        max(MEMORY_SHARE * size, LEAST_MEMORY), (trainer.settings.max_size or math.inf) - size - HEADER
+    )
+    kept = max(FEWEST_REMEMBERED, int(room / described[0].nbytes))
+    return Familiarity.fit(layers, described, contrasts, trainer.device.put(splits.groups[rows]), kept)
 
 
 def accuracy_on_test(trainer: Trainer, targets: Sequence[Target], fold: int = 0) -> float | None:
     test = trainer.splits.test
     if not len(test):
         return None
-    return accuracy(trainer.splits.labels[test], classes_of(trainer, assemble(trainer, targets, fold), test))
+    predicted = logits_of(trainer, assemble(trainer, targets, fold), test).argmax(1).numpy()
+    return accuracy(trainer.splits.labels[test], predicted)
 
 
 def _stepped(trainer: Trainer, target: Target, fold: int) -> Member:

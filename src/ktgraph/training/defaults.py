@@ -13,7 +13,7 @@ from ktgraph.engine.costs import Costs
 from ktgraph.engine.factory import ModelFactory
 from ktgraph.engine.optimisers import OPTIMISERS
 from ktgraph.graph.graph import Graph
-from ktgraph.graph.nodes import ALL, BLEND, READS, RUN_PREFIX, joined
+from ktgraph.graph.nodes import ALL, NOT_MODELS, READS, RUN_PREFIX, joined
 from ktgraph.models.backbones import Backbone, is_to_be_had, load_backbone, native_side
 from ktgraph.models.layout import LAYERS, OUTPUT
 from ktgraph.models.registry import SCRATCH_SUFFIX, TIMM_PREFIX, find_model, is_head, is_solved
@@ -74,8 +74,10 @@ class Setup:
     def of(cls, settings: Settings, data: Dataset, loaded: Mapping[str, Backbone] | None = None) -> Self:
         def backbone(name: str) -> Backbone:
             side = settings.image_size if len(names) == 1 else native_side(name, settings.image_size)
-            known = (loaded or {}).get(name)
-            return known if known and known.spec.size == side else load_backbone(name, side, settings.layers)
+            known, fills = (loaded or {}).get(name), settings.fills_frames and name != names[0]
+            if known and (known.spec.size, known.spec.fills) == (side, fills):
+                return known
+            return load_backbone(name, side, settings.layers, fills=fills)
 
         names, shape = settings.backbones, (*settings.decoded_size, data.channels)
         backbones = tuple(map(backbone, names))
@@ -117,7 +119,7 @@ def resolve(given: RecipeOptions, data: Dataset, needs: Needs = NO_NEEDS) -> Set
     if precision == "int8" and not device.has_int8:
         raise InputError("--precision: int8 needs an x86 processor with AVX2, as the device.")
     is_slow = max(decoded_size) > PHOTO_SIDE and not find_model(model).is_head and device.is_host
-    named = [name for name in (model, *given.get("aux_models", ()), *models) if name != BLEND]
+    named = [name for name in (model, *given.get("aux_models", ()), *models) if name not in NOT_MODELS]
     runs = [
         RunFolder(name.removeprefix(RUN_PREFIX)).settings for name in named if name.startswith(RUN_PREFIX)
     ]
@@ -125,6 +127,14 @@ def resolve(given: RecipeOptions, data: Dataset, needs: Needs = NO_NEEDS) -> Set
     # Only heads that take steps gain from further views, and without those every layer is cheap to keep.
     has_views = backbone == NO_BACKBONE or embeds or not all(map(is_solved, heads))
     has_inner_layers = needs.has_inner_layers or not has_views or any(map(is_solved, heads))
+    # Bars waste a backbone's view. But where all images have one shape, a stretched one would mislead the head.
+    if (
+        fills := data.has_many_shapes
+        and not has_views
+        and is_head(model)
+        and len(backbone_list(backbone)) > 1
+    ):
+        decoded_size = (min(side * 3 // 2, max(side, *data.native_size)),) * 2
     defaults = Settings(
         model=model,
         backbone=backbone,
@@ -139,6 +149,8 @@ def resolve(given: RecipeOptions, data: Dataset, needs: Needs = NO_NEEDS) -> Set
             "precision", "int8" if precision == "fp32" and device.has_int8 else precision
         ),
         device=name,
+        fills_frames=fills or any(run.fills_frames for run in runs),
+        screen_pool=True,
         batch_size=16 if is_slow else Settings.batch_size,
         draws=Settings.draws if has_views else 1,
         layers=LAYERS if has_inner_layers or any(len(run.layers) > 1 for run in runs) else Settings.layers,

@@ -17,6 +17,7 @@ from ktgraph.engine.trainer import Trainer
 from ktgraph.graph.files import to_yaml
 from ktgraph.graph.graph import Graph
 from ktgraph.graph.nodes import ALL, RUN_PREFIX
+from ktgraph.inference.findings import change_notes
 from ktgraph.inference.loading import seen_by
 from ktgraph.models.backbones import Backbone
 from ktgraph.models.classifier import DeliveredModel
@@ -25,8 +26,10 @@ from ktgraph.models.networks import placed
 from ktgraph.models.weights import save_tensors
 from ktgraph.store.folders import GRAPH, HISTORY, SEEN, SIGNATURES, SPLITS, WEIGHTS
 from ktgraph.store.manifests import RunManifest
-from ktgraph.training.assembly import assemble, classes_of
+from ktgraph.training.assembly import assemble, batches, familiarity_of
 from ktgraph.training.limits import latency
+from ktgraph.training.review import review
+from ktgraph.training.screening import screening_notes
 from ktgraph.utils.files import write_text
 from ktgraph.utils.metrics import accuracy, class_notes, score, tally
 
@@ -38,6 +41,7 @@ class Winner(NamedTuple):
     targets: Sequence[Target]
     outcome: Outcome  # its answers are those of the whole
     fold: int = 0  # that the targets were trained on
+    scored: Sequence[Target] = ()  # those of the first fold, if the others were trained again
 
 
 def deliver(
@@ -52,6 +56,9 @@ def deliver(
     """Returns the run's result, with `more`. The manifest is written last, and marks the run as finished."""
     splits, settings, models, outcome = trainer.splits, trainer.settings, trainer.models, winner.outcome
     model = placed(assemble(trainer, winner.targets, winner.fold, backbones), trainer.device.torch)
+    calibration, doubts = review(trainer, outcome.answers, winner.scored or winner.targets)
+    familiarity = familiarity_of(trainer, model, winner.fold)
+    model.calibration, model.familiarity = calibration.to(trainer.device.torch), familiarity
     save_tensors(folder / WEIGHTS, model.state_dict())
     write_text(folder / GRAPH, to_yaml(winner.graphs[0]))
     write_text(folder / HISTORY, json.dumps(outcome.history))
@@ -70,7 +77,7 @@ def deliver(
         tuple(each.spec for each in model.backbones),
         tuple(each.layout for each in model.members),
     )
-    layout = ModelLayout(models.pixels.shape[-1], specs, settings.layers, members)
+    layout = ModelLayout(models.pixels.shape[-1], specs, settings.layers, members, familiarity.layers)
     size = {
         "name": " + ".join(dict.fromkeys(member.model for member in members)),
         "networks": len(members),
@@ -82,7 +89,14 @@ def deliver(
     }
     truth = splits.labels[splits.validated]
     predicted = outcome.answers.predictions[: len(truth)]  # any others are of further tasks
-    notes = [*notes, *_model_notes(model, settings, size), *_closed_gates(outcome.history)]
+    tested, changes = _tested(trainer, model)
+    notes = [
+        *notes,
+        *screening_notes(splits),
+        *changes,
+        *_model_notes(model, settings, size),
+        *_closed_gates(outcome.history),
+    ]
     result = {
         "graph_key": manifest.graph_key,
         "steps": settings.steps,
@@ -90,9 +104,10 @@ def deliver(
         "metric": settings.metric,
         "score": score(settings.metric, truth, predicted),
         "val_accuracy": accuracy(truth, predicted),
-        "test_accuracy": accuracy(splits.labels[splits.test], classes_of(trainer, model, splits.test)),
+        "test_accuracy": tested,
         "train_seconds": outcome.seconds,
         **tally(splits.classes, truth, predicted),
+        **doubts,
         "notes": [*notes, *class_notes(splits.classes, truth, predicted)],
         "data": splits.summary(),
         "model": size,
@@ -104,6 +119,18 @@ def deliver(
 
 def save_splits(folder: Path, splits: Splits) -> None:
     write_text(folder / SPLITS, json.dumps(splits.assignment()))
+
+
+@torch.no_grad()
+def _tested(trainer: Trainer, model: DeliveredModel) -> tuple[float | None, list[str]]:
+    """The accuracy on the test split, and a note if its images are not like the training ones."""
+    if not len(test := trainer.splits.test):
+        return None, []
+    answers = (model.answer(*each) for each in batches(trainer, test))
+    parts = [torch.stack([logits.argmax(1), *flags]) for logits, *flags in answers]
+    predicted, unusual, unknown = torch.cat(parts, 1).cpu().numpy()
+    notes = change_notes(len(test), unusual.sum(), unknown.sum(), "test images")
+    return accuracy(trainer.splits.labels[test], predicted), notes
 
 
 def _model_notes(model: DeliveredModel, settings: Settings, size: Mapping[str, Any]) -> Iterator[str]:

@@ -23,7 +23,7 @@ SMALL_BACKBONE = "mobilenetv3_large_100.ra_in1k"
 STUDENTS = ("resnet32", "tiny")
 SHORTEST_FOR_RESNET = 1200  # seconds of budget on a CPU
 TIMED_RUNS = 5
-SPARE_TIME, SPARE_BYTES, INDEX_BYTES = 1.15, 1.01, 5000  # for the head, and for the names in the file
+SPARE_TIME, SPARE_BYTES, INDEX_BYTES = 1.15, 1.01, 8000  # for the head, the remembered images and the names
 
 
 def has_room(given: Any, data: Dataset) -> bool:

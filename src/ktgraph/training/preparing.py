@@ -22,6 +22,7 @@ from ktgraph.models.backbones import Backbone
 from ktgraph.store.cache import cache_entries
 from ktgraph.store.folders import SPLITS
 from ktgraph.training.defaults import Setup
+from ktgraph.training.screening import without_unrelated
 from ktgraph.training.sizing import pool_size, preparing_seconds
 from ktgraph.utils.console import say
 from ktgraph.utils.errors import InputError
@@ -40,7 +41,7 @@ def split(data: Dataset, setup: Setup, splits_of: str | Path | None = None) -> S
         previous=json.loads(Path(splits_of, SPLITS).read_bytes()) if splits_of else None,
     )
     by_pixels, scored = (
-        data.options["copies"] == "pixels",
+        data.options["copies"] != "bytes",
         {"validation": splits.validated, "test": splits.test},
     )
     for run, (part, rows) in itertools.product(setup.models.teachers.values(), scored.items()):
@@ -73,6 +74,8 @@ def open_trainer(
     others: Sequence[Trainer] = (),
 ) -> Trainer:
     features = {each.spec.key: _cache(each, setup, splits).fill(clock.tick) for each in setup.backbones}
+    if setup.settings.screen_pool and features:
+        splits = without_unrelated(splits, features, setup.models.layers)
     return Trainer(setup.models, setup.settings, splits, features, label_sets, others)
 
 

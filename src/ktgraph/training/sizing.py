@@ -7,6 +7,7 @@ from typing import Any
 
 from ktgraph.config.options import NO_BACKBONE, RecipeOptions, Settings
 from ktgraph.data.dataset import Dataset
+from ktgraph.data.related import SMALLEST_PHOTO, seeks_scenes
 from ktgraph.devices.limits import host_memory, usable_cores
 from ktgraph.graph.graph import Graph
 from ktgraph.graph.nodes import Blend
@@ -29,6 +30,7 @@ FEWEST_UNLABELLED, FEWEST_STEPS = 100, 200
 USEFUL_IMAGES, LOW_SIDE = 300, 128
 MOST_SOLVED, SOLVED_PER_CLASS = 2000, 60  # unlabelled images; solving takes the cube of their number
 DECODED_PER_SECOND = 1.5e8  # pixels of the originals, on one core
+WITH_THUMBNAILS, SCENE_SECONDS = 1.3, 0.004  # times the decoding, and for each photo
 PREPARING_SECONDS, TRAINING_SECONDS = 300, 600  # for work that has no budget
 
 
@@ -110,5 +112,7 @@ def preparing_seconds(setup: Setup, data: Dataset, pool: int | None = None) -> f
     training += pool_size(settings, data) if pool is None else pool
     scored = counts["val"] * (not data.validates_on_labels) + counts["test"]
     decoding = (training + scored) * math.prod(data.native_size) / DECODED_PER_SECOND / usable_cores()
+    if seeks_scenes(data.listing, data.options["copies"]) and min(data.native_size) >= SMALLEST_PHOTO:
+        decoding = WITH_THUMBNAILS * decoding + (training + scored) * SCENE_SECONDS
     passes = training * settings.draws + scored * settings.scores_features
     return decoding + setup.feature_seconds(passes)

@@ -70,11 +70,14 @@ def identical_images(images: Pixels, signatures: Signatures) -> Indices:
 
 def alike_images(signatures: Signatures) -> Indices:
     """For each image, the first among its copies and itself."""
-    count = len(signatures)
-    if (
-        count < 2
-        or not (pairs := np.concatenate([_close_pairs(*each) for each in _forest(signatures)], 1)).size
-    ):
+    if (count := len(signatures)) < 2:
+        return np.arange(count)
+    return first_linked(np.concatenate([_close_pairs(*each) for each in _forest(signatures)], 1), count)
+
+
+def first_linked(pairs: Indices, count: int) -> Indices:
+    """For each of so many things, the first among itself and those that the 2 × N `pairs` link it to."""
+    if not pairs.size:
         return np.arange(count)
 
     from scipy.sparse import coo_array

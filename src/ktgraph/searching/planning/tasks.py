@@ -78,13 +78,15 @@ def planned_tasks(
 
 
 def refuse_other_tasks(folder: Path, stored: Sequence[TaskRecord], asked: Sequence[TaskRecord]) -> None:
-    def said(tasks: Sequence[TaskRecord]) -> list[Any]:
-        return [
-            each.model_dump(mode="json", include={"name", "options", "labels", "label_sets"})
-            for each in tasks
-        ]
+    def said(task: TaskRecord, then: TaskRecord) -> Any:
+        options = {"copies": then.options.get("copies")} | task.options  # as any option that is left unsaid
+        return task.changed(options=options).model_dump(
+            mode="json", include={"name", "options", "labels", "label_sets"}
+        )
 
-    if said(stored) != said(asked):
+    if len(stored) != len(asked) or any(
+        said(then, then) != said(now, then) for then, now in zip(stored, asked, strict=True)
+    ):
         raise InputError(
             f"{folder} was started with other --tasks. Repeat the earlier ones, or name a new --out."
         )

@@ -1,0 +1,34 @@
+"""Turns a model's logits into probabilities that say how often it is right. The order of the classes stays."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+LOG_SHARPNESSES = torch.linspace(-4, 3, 57)  # before any image is seen, each is a standard normal draw
+CAUTION = 1 / 3  # the chance that the best sharpness is below the chosen one
+DOUBTFUL_IMAGES, IMAGINED_IMAGES = 2, 6  # as in the rule of succession: n right answers prove no certainty
+
+
+class Calibration(nn.Module):
+    """It multiplies the logits by `sharpness`, and spreads the share `doubt` evenly over the classes."""
+
+    def __init__(self, sharpness: float = 1.0, doubt: float = 0.0) -> None:
+        super().__init__()
+        self.sharpness, self.doubt = (nn.Buffer(torch.tensor(each)) for each in (sharpness, doubt))
+
+    @classmethod
+    def fit(cls, logits: Tensor, truth: Tensor, groups: Tensor) -> Self:
+        """On images whose labels played no part in their logits. A group counts as one image."""
+        _, numbers, sizes = groups.unique(return_inverse=True, return_counts=True)
+        doubt = DOUBTFUL_IMAGES / (len(sizes) + IMAGINED_IMAGES)
+        fits = [
+            (cls(each, doubt)(logits).gather(1, truth[:, None])[:, 0] / sizes[numbers]).sum()
+            for each in LOG_SHARPNESSES.exp().tolist()
+        ]
+        below = (torch.stack(fits) - LOG_SHARPNESSES**2 / 2).softmax(0).cumsum(0)
+        return cls(float(LOG_SHARPNESSES[(below < CAUTION).sum()].exp()), doubt)
+
+    def forward(self, logits: Tensor) -> Tensor:
+        """The logarithms of the probabilities."""
+        return ((1 - self.doubt) * (self.sharpness * logits).softmax(1) + self.doubt / logits.shape[1]).log()
