@@ -12,7 +12,7 @@ from samples import images, write_photos
 
 import ktgraph
 from ktgraph.graph.canonical import canonical
-from ktgraph.graph.found import FOUND, found_name
+from ktgraph.graph.found import BEST_FOUND, FOUND, found_name
 from ktgraph.graph.methods import METHODS
 from ktgraph.models import timm_models
 from ktgraph.searching import estimator
@@ -120,9 +120,9 @@ def test_a_known_method_is_short_documented_and_unknown_to_the_engine(method):
         assert f'"{method}"' not in path.read_text(encoding="utf-8")
 
 
-def test_the_found_methods_are_those_that_lead_the_shipped_priors():
-    leaders = [each.graph for name in ("photos", "scratch") for each in Prior.shipped(name).graphs[:2]]
-    assert set(FOUND) <= {found_name(canonical(ktgraph.load_graph(graph))) for graph in leaders}
+def test_the_best_found_methods_lead_the_shipped_priors():
+    for prior in map(Prior.shipped, ("photos", "scratch")):
+        assert found_name(canonical(ktgraph.load_graph(prior.graphs[0].graph))) == BEST_FOUND[prior.is_solved]
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,10 @@
 """Whether scores, confidences, `unknown` and suspect labels hold on real photos.
 
-Every search has the default settings, and ten labels a class. They gather in a JSON file, so the work can be stopped
-and taken up again, and several processes can each take some parts. The parts are:
+Confidences and `unknown` are read from the searches of `accuracy photos`. The searches here have ten labels a class.
+They gather in a JSON file, so the work can be stopped and taken up again, and processes can each take some parts:
 
 tiles: whole tiles are labelled, with all their exposures, and no groups are given.
-clothing: with and without the search for scenes.
-confidence: the test split, 50 photos of each other set, and blank frames.
+usual, ungrouped: the clothing, with and without the search for scenes.
 labels: a twentieth of the labels are changed at random. cleanlab, if installed, gets logistic regression's
 out-of-fold probabilities on the features that the delivered model reads.
 pool: two fifths as many photos again, of the other sets, join the unlabelled ones.
@@ -13,27 +12,28 @@ pool: two fifths as many photos again, of the other sets, join the unlabelled on
 
 import itertools
 import math
+import re
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
 import ktgraph
-from benchmarks.accuracy.photos import confidences, lay_out, photos_of
+from benchmarks.accuracy.photos import LABELS, SETS, lay_out, put_strangers
+from benchmarks.accuracy.photos import RESULTS as SEARCHES
 from benchmarks.common import open_trainer, paired, record, recorded, table
 
 RESULTS = Path(__file__).with_suffix(".json")
-PER_CLASS, STRANGERS, WRONG = 10, 50, 0.05
-PARTS = {  # the sets that each uses
-    "tiles": ("tiles",),
-    "confidence": ("clothing", "grocery", "solar", "tiles"),
-    "clothing": ("clothing",),
-    "labels": ("clothing", "grocery", "solar", "tiles"),
-    "pool": ("clothing", "solar"),
+PER_CLASS, WRONG = 10, 0.05
+PARTS = {
+    "tiles": ["tiles"],
+    "usual": ["clothing"],
+    "ungrouped": ["clothing"],
+    "pool": ["clothing"],
+    "labels": SETS,
 }
 
 
@@ -42,43 +42,20 @@ def searched(work, options):
     study = ktgraph.search(work / "photos", out=work / "study", **options)
     best, tested = study.result["best"], ktgraph.evaluate(study, work / "new-photos")
     reported = [round(each, 4) for each in (best["score"], *best["interval"])]
-    return study, {"test": round(tested["balanced_accuracy"], 4), "reported": reported, **confidences(tested)}
-
-
-def put_strangers(source, folder, split, count):
-    shutil.rmtree(folder, ignore_errors=True)
-    for other in sorted(set(PARTS["confidence"]) - {source.name}):
-        (folder / other).mkdir(parents=True)
-        contents = photos_of(source.with_name(other), split)[0]
-        for row in np.random.default_rng(0).permutation(len(contents))[:count]:
-            (folder / other / f"{row}.jpg").write_bytes(contents[row])
+    return study, {"test": round(tested["balanced_accuracy"], 4), "reported": reported}
 
 
 def tiles(source, work, label_set, options):
     lay_out(source, work, PER_CLASS, label_set, by_tile=True)
-    blind = searched(work, options | {"copies": "pixels"})[1]
-    return searched(work, options)[1] | {"blind": {key: blind[key] for key in ("test", "reported")}}
+    return searched(work, options)[1]
 
 
-def clothing(source, work, label_set, options):
+def usual(source, work, label_set, options):
+    return searched(work, options)[1]
+
+
+def ungrouped(source, work, label_set, options):
     return searched(work, options | {"copies": "pixels"})[1]
-
-
-def confidence(source, work, label_set, options):
-    study, found = searched(work, options)
-    put_strangers(source, strangers := work / "strangers", "test", STRANGERS)
-    (strangers / "blank").mkdir()
-    for level, noise in itertools.product((0, 40, 128, 200, 255), (0, 3)):
-        frame = np.random.default_rng(level).normal(level, noise, (240, 320)).clip(0, 255)
-        Image.fromarray(frame.astype(np.uint8)).save(strangers / "blank" / f"{level}-{noise}.jpg")
-
-    def unknown(folder):
-        """Under a class's name, as `evaluate` caches features."""
-        paths = sorted(folder.iterdir())
-        tested = ktgraph.evaluate(study, (paths, study.best.classes[:1] * len(paths)), copies="bytes")
-        return tested["unknown"] / len(paths)
-
-    return found | {"strangers": {folder.name: unknown(folder) for folder in sorted(strangers.iterdir())}}
 
 
 def labels(source, work, label_set, options):
@@ -134,23 +111,23 @@ def main(
     out: Path,
     photos: Path,
     only: str = ",".join(PARTS),
-    sets: str = ",".join(PARTS["confidence"]),
+    sets: str = ",".join(SETS),
     label_sets: int = 10,
     results: Path = RESULTS,
     precision: str | None = None,
+    pool_size: int | None = None,
 ):
     ktgraph.quiet()
+    options = {"precision": precision, "pool_size": pool_size}
     for label_set, part in itertools.product(range(label_sets), filter(None, only.split(","))):
         for name in (each for each in PARTS[part] if each in sets.split(",")):
             if (key := f"{part} {name} {label_set}") not in recorded(results):
                 lay_out(photos / name, work := out / name, PER_CLASS, label_set)
-                record(
-                    results, key, globals()[part](photos / name, work, label_set, {"precision": precision})
-                )
-    report(recorded(results))
+                record(results, key, globals()[part](photos / name, work, label_set, options))
+    report(recorded(results), recorded(SEARCHES))
 
 
-def report(found):
+def report(found, searches):
     def cells(part, name):
         return [each for key, each in sorted(found.items()) if key.startswith(f"{part} {name} ")]
 
@@ -178,6 +155,7 @@ def report(found):
             mean([sure / len(some)]),
             mean([right / sure]) if sure else "–",
             mean(each["unknown"] for each in some),
+            mean(strangers.values()),
             mean([min(strangers.values())]),
             mean([blank]),
             f"{sum(each['changed'] for each in some)} of {len(some)}",
@@ -190,20 +168,17 @@ def report(found):
         )
         return name, planted, *caught, f"{np.mean([each['listed'] for each in some]):.0f}"
 
-    def against_usual(part, name):
+    def against_usual(part):
         pairs = [
-            (each["test"], usual["test"])
-            for each, usual in zip(cells(part, name), cells("confidence", name), strict=False)
+            (a["test"], b["test"])
+            for a, b in zip(cells(part, "clothing"), cells("usual", "clothing"), strict=False)
         ]
-        return (
-            f"{paired(*zip(*pairs, strict=True)) or 'no difference'}, in {len(pairs)} pairs"
-            if pairs[1:]
-            else "–"
-        )
+        return f"{paired(*zip(*pairs, strict=True)) or 'none'}, in {len(pairs)} pairs" if pairs[1:] else "–"
 
-    usual = {name: some for name in PARTS["confidence"] if (some := cells("confidence", name))}
-    whole = cells("tiles", "tiles")
-    rows = usual | {"whole tiles": whole, "whole tiles, --copies pixels": [each["blind"] for each in whole]}
+    def searches_of(name, count):
+        return [each for key, each in searches.items() if re.match(f"ktgraph {name} {count} ", key)]
+
+    rows = {name: searches_of(name, ".*") for name in SETS} | {"whole tiles": cells("tiles", "tiles")}
     table(("", "Reported", "Width", "Test", "Held"), (scores(*row) for row in rows.items() if row[1]))
     header = (
         "Accuracy",
@@ -211,18 +186,20 @@ def report(found):
         "At 90% or more",
         "Of those, right",
         "Own unknown",
-        "Least of other sets",
+        "Other sets",
+        "Least",
         "Blank",
-        "Change reported",
     )
-    table(("", *header), itertools.starmap(answers, usual.items()))
-    rows = (suspects(name, some) for name in PARTS["labels"] if (some := cells("labels", name)))
+    cases = ((name, count) for name in SETS for count in (*LABELS, ".*"))
+    table(
+        ("", *header, "Change reported"),
+        (answers(case, some) for case in cases if (some := searches_of(*case))),
+    )
+    rows = (suspects(name, some) for name in SETS if (some := cells("labels", name)))
     table(("", "Planted", "Found by ktgraph", "By cleanlab", "Listed in a search"), rows)
-    print(f"\nClothing with --copies pixels, less the default: {against_usual('clothing', 'clothing')}")
-    for name in PARTS["pool"]:
-        left_out = np.mean([each["left_out"] for each in cells("pool", name)] or [[np.nan] * 2], 0).round(1)
+    print(f"\nThe clothing's gain from --copies pixels: {against_usual('ungrouped')}")
+    print(f"Its gain from other photos in the pool: {against_usual('pool')}")
+    for each in cells("pool", "clothing"):
         print(
-            f"{name} with other photos in the pool, less without:",
-            against_usual("pool", name),
-            f"Others and own left out: {left_out}",
+            "Left out: {} others and {} of its own, and {} kept".format(*each["left_out"], each["unlabelled"])
         )

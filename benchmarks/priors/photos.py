@@ -7,10 +7,10 @@ OUT gets `prior.json`, and in `without` a prior for each photo set that was made
 from pathlib import Path
 
 import ktgraph
+from benchmarks.accuracy.photos import SETS as PHOTOS
 from benchmarks.priors._cuts import Cut, write
 from ktgraph.analysis.priors import prior_of
 
-PHOTOS = ("clothing", "grocery", "solar", "tiles")
 # Other graphs overrule the labels where classes look alike. Here a head on the outputs alone labels the pool, as
 # those tell objects apart best, and a target that also knows texture keeps close to its labels.
 KEPT = {

@@ -9,7 +9,7 @@ from ktgraph.devices.kinds import device_named
 from ktgraph.engine.factory import ModelFactory
 from ktgraph.engine.plan import Plan, PlannedNode
 from ktgraph.engine.solving.refits import REFITS
-from ktgraph.engine.solving.regression import LARGEST_KERNEL
+from ktgraph.engine.solving.regression import LARGEST_KERNEL, is_quicker_by_features
 from ktgraph.engine.solving.solver import ROUNDS, stages
 from ktgraph.graph.graph import PAIR
 from ktgraph.models.projector import projector_work
@@ -106,7 +106,7 @@ class Costs:
 
 def _solving_work(rows: float, pool: int, width: int, classes: int) -> float:
     """In whichever way `Regression.fit` takes."""
-    side = min(rows, width)
-    if rows > width or pool**2 > LARGEST_KERNEL:
+    side = width if (by_features := is_quicker_by_features(rows, width, pool**2)) else rows
+    if by_features or pool**2 > LARGEST_KERNEL:
         return side**3 / 6 + rows * width * side + pool * width * classes
     return side**3 / 6 + rows * pool * (classes + WORK_PER_SIMILARITY)

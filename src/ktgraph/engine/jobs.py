@@ -62,7 +62,7 @@ def run_job(trainer: Trainer, job: Job, clock: Clock, watch: Watch = lambda coho
     """`watch` is called after each step. A kill between two checkpoint files can leave graphs at unequal steps."""
     starts = job.starts()
     solved = [place for place, graph in enumerate(job.graphs) if plan_of(graph).is_solved]
-    outcomes = dict(zip(solved, _solve(trainer, job.part(solved), clock), strict=True))
+    outcomes = _solved_once(trainer, job, solved, clock)
     stepped = [place for place in range(len(starts)) if place not in outcomes]
     for start in sorted({starts[place] for place in stepped}):
         members = [place for place in stepped if starts[place] == start]
@@ -70,6 +70,16 @@ def run_job(trainer: Trainer, job: Job, clock: Clock, watch: Watch = lambda coho
         saves = job.stop < job.steps or start < max(starts)
         outcomes |= dict(zip(members, training.run(watch, saves), strict=True))
     return [outcomes[place] for place in range(len(starts))]
+
+
+def _solved_once(trainer: Trainer, job: Job, places: Sequence[int], clock: Clock) -> dict[int, Outcome]:
+    """No seed changes such a graph, so the finals need not solve it again on the same labels."""
+    keys = {place: (job.graphs[place], tuple(job.folds), job.stop, job.keeps_logits) for place in places}
+    found = {place: trainer.solved[key] for place, key in keys.items() if key in trainer.solved}
+    rest = [place for place in places if place not in found]
+    for place, outcome in zip(rest, _solve(trainer, job.part(rest), clock), strict=True):
+        found[place] = trainer.solved[keys[place]] = outcome
+    return found
 
 
 def _solve(trainer: Trainer, job: Job, clock: Clock) -> Iterator[Outcome]:

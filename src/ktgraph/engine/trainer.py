@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from ktgraph.analysis.intervals import Validation
 from ktgraph.config.options import Settings
@@ -31,7 +32,7 @@ from ktgraph.utils.metrics import image_weights
 
 ALL_LABELS = -1  # in place of a fold's number
 REDRAWN = 1 << 20  # plus a seed, the same: the one fold, with other images labelled
-MOST_MEMO_BYTES = 2.5e9
+MOST_MEMO_BYTES, MOST_SOLVED_BYTES = 2.5e9, 300_000_000
 
 LabelSet = tuple[int, int]  # a seed and a count
 
@@ -69,6 +70,8 @@ class Trainer:
             task._take(task.splits)
         self.folds = [(task, number) for task in self.tasks for number in range(len(task.splits.folds))]
         self._redrawn: dict[int, Trainer] = {}
+        each = 4 * len(splits.classes) * (sum(layer.width for layer in models.layers) + len(splits.images))
+        self.solved: LRUCache[Any, Any] = LRUCache(1 + MOST_SOLVED_BYTES // each)  # graphs' outcomes
 
     def at(self, fold: int) -> tuple["Trainer", int]:
         """The task that a job's fold belongs to, and the fold's number there."""

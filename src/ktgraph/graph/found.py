@@ -1,4 +1,4 @@
-"""The methods that ktgraph's own searches over many tasks found. They lead the priors in `store/shipped`."""
+"""The methods that ktgraph's own searches over many tasks found. The best lead the priors in `store/shipped`."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,17 @@ from ktgraph.graph.canonical import canonical
 from ktgraph.graph.graph import LABEL, Graph
 from ktgraph.graph.nodes import ALL, TARGET, Network
 from ktgraph.models.registry import RIDGE
+
+
+def texture_student(aux: str | None = None) -> Graph:
+    """A solved head on the outputs teaches itself, and then one that also reads the inner layers."""
+    teacher = Network("teacher", RIDGE, focus=0, decay=0.3)
+    graph = Graph((Network(TARGET, RIDGE, layers=ALL, focus=0, decay=0.1), teacher))
+    graph = graph.with_edge(LABEL, TARGET).with_edge(LABEL, "teacher")
+    graph = graph.with_edge(
+        "teacher", "teacher", loss="pseudo", gate="surer", share=0.3, view="weak", weight=3
+    )
+    return graph.with_edge("teacher", TARGET, loss="kl", view="weak")
 
 
 def second_opinion(aux: str | None = None) -> Graph:
@@ -38,9 +49,10 @@ def average_start(aux: str | None = None) -> Graph:
 
 
 FOUND: dict[str, Callable[[str | None], Graph]] = {
-    method.__name__.replace("_", "-"): method for method in (second_opinion, sure_exchange, average_start)
+    method.__name__.replace("_", "-"): method
+    for method in (texture_student, second_opinion, sure_exchange, average_start)
 }
-BEST_FOUND = {True: "second-opinion", False: "average-start"}  # by whether the target is solved
+BEST_FOUND = {True: "texture-student", False: "average-start"}  # by whether the target is solved
 
 
 def found_name(form: Graph) -> str | None:

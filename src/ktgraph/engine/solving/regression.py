@@ -58,7 +58,7 @@ class Regression:
     def fit(self, places: Tensor, targets: Tensor, importance: Tensor, penalty: float) -> Fit:
         """Minimise Σ importance · |output − target|² + penalty · |weights|², over the images at `places`."""
         images, width = self._images, sum(layer.width for layer in self.layers)
-        if len(places) > width:
+        if is_quicker_by_features(len(places), width, len(images.rows) * images.trained):
             weighted = (x := self._features[places]) * importance[:, None]
             solution = _solve(weighted.T @ x, importance.new_full((width,), penalty), weighted.T @ targets)
             return self._of_features(solution)
@@ -99,6 +99,11 @@ class Regression:
                 self._data.memo(("kernel", images.key, layer), compute) if is_kept else compute(), alpha=share
             )
         return kernel
+
+
+def is_quicker_by_features(rows: float, width: int, pairs: int) -> bool:
+    """Where the similarities of all `pairs` are kept, they spare the product of the features with themselves."""
+    return rows > width * (1 if pairs > LARGEST_KERNEL else 2.5)
 
 
 def alignment(images: Images, layer: Layer) -> float:
