@@ -53,6 +53,11 @@ def weights(folder):
     return load_file(folder / "model.safetensors")
 
 
+def learned(folder):
+    """All but the calibration, which is fitted on validation."""
+    return {name: value for name, value in weights(folder).items() if not name.startswith("calibration.")}
+
+
 def identical(one, other):
     return one.keys() == other.keys() and all(np.array_equal(one[name], other[name]) for name in one)
 

@@ -1,4 +1,4 @@
-"""Search a part of the space `solved` over tasks cut from six data sets, and write the prior that it gives.
+"""Search a variant of the space `solved` over tasks cut from six data sets, and write the prior that it gives.
 
 Only training splits are used. Graphs are drawn at random, so that which were tried owes nothing to any data set.
 OUT gets `prior.json`, and in `without` a prior for each photo set that was made without it.
@@ -13,19 +13,19 @@ from ktgraph.analysis.priors import prior_of
 
 # Other graphs overrule the labels where classes look alike. Here a head on the outputs alone labels the pool, as
 # those tell objects apart best, and a target that also knows texture keeps close to its labels.
-KEPT = {
-    "target.layers": ["all"],
-    "target.focus": ["0", "10"],
-    "target.decay": ["0.1", "0.3"],
-    "aux1.layers": ["output"],
-    "aux1.backbones": ["all"],
-    "aux1.focus": ["0"],
-    "aux1.decay": ["0.1", "0.3", "1"],
-    "aux1-to-target.gate": ["surer", "through"],
-    "aux1-to-target.share": ["0.5", "0.8"],
-    "aux1-to-target.weight": ["1", "3"],
-    "target-to-target.gate": ["cutoff"],
-    "target-to-aux1.gate": ["cutoff"],
+CHOICES = {
+    "target.layers": ("all",),
+    "target.focus": ("0", "10"),
+    "target.decay": ("0.1", "0.3"),
+    "aux1.layers": ("output",),
+    "aux1.backbones": ("all",),
+    "aux1.focus": ("0",),
+    "aux1.decay": ("0.1", "0.3", "1"),
+    "aux1-to-target.gate": ("surer", "through"),
+    "aux1-to-target.share": ("0.5", "0.8"),
+    "aux1-to-target.weight": ("1", "3"),
+    "target-to-target.gate": ("cutoff",),
+    "target-to-aux1.gate": ("cutoff",),
 }
 CUTS = (
     Cut("clothing", 900),
@@ -48,7 +48,7 @@ def main(out: Path, photos: Path, cifar100: Path, fashion: Path, trials: int = 1
     tasks = [write(cut, sources[cut.source], out / "data") | {"label_sets": label_sets} for cut in CUTS]
     study = ktgraph.search(
         out=out / "study",
-        keep=KEPT,
+        space=ktgraph.load_space("solved").with_choices(CHOICES),
         tasks=tasks,
         strategy="random",
         trials=trials,

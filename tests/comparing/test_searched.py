@@ -84,3 +84,9 @@ def test_a_search_in_which_all_diverge_is_a_failed_row(data, tmp_path):
     options = OPTIONS | {"lr": 1e30, "seeds": 1, "trials": 2}
     rows = answer("compare", data=data, out=tmp_path, methods="supervised,searched", **options)["rows"]
     assert [row["state"] for row in rows] == ["diverged", "failed"]
+
+
+def test_a_comparison_of_solved_heads_can_be_run_again(data, solved, tmp_path):
+    options = {"methods": "supervised,searched", "seeds": 1, "trials": 14}
+    first = ktgraph.compare(data, out=tmp_path, model="ridge", **solved | options)
+    assert ktgraph.compare(out=tmp_path).rows == first.rows

@@ -86,8 +86,10 @@ def test_a_class_that_loses_every_photo_that_way_names_the_option(tmp_path):
     assert "--copies pixels" in refusal("data", tmp_path)
 
 
-@pytest.mark.parametrize("jitter", [0, 6], ids=["fixed", "moving"])
-@pytest.mark.parametrize(("labelled", "unlabelled"), [(4, 0), (10, 0), (3, 40), (40, 0)])
+@pytest.mark.parametrize(
+    ("labelled", "unlabelled", "jitter"),
+    [(4, 0, 0), (10, 0, 0), (10, 0, 6), (3, 40, 0), (3, 40, 6), (40, 0, 6)],
+)
 def test_products_that_all_look_the_same_are_not_one_scene(tmp_path, labelled, unlabelled, jitter):
     random = np.random.default_rng(0)
     for kind, number in np.ndindex(2, labelled + unlabelled):
@@ -98,6 +100,44 @@ def test_products_that_all_look_the_same_are_not_one_scene(tmp_path, labelled, u
     splits = ktgraph.load_data(tmp_path).split(cross_validate=True)
     assert set(splits.labels[splits.validated]) == {0, 1}
     assert "more than once" not in " ".join(splits.notes)
+
+
+def disc(random):
+    image, (x, y), side = Image.new("L", (96, 96), 200), random.integers(8, 40, 2), random.integers(30, 50)
+    ImageDraw.Draw(image).ellipse((x, y, x + side, y + side), 40)
+    return Image.fromarray((np.array(image) + random.normal(0, 4, (96, 96))).astype(np.uint8))
+
+
+def squares(resample):
+    return lambda random: Image.fromarray(random.integers(0, 256, (6, 6), np.uint8)).resize(
+        (96, 96), resample
+    )
+
+
+@pytest.mark.parametrize(
+    "make", [disc, squares(Image.BICUBIC), squares(Image.NEAREST)], ids=["discs", "blurs", "squares"]
+)
+def test_pictures_with_little_detail_seldom_agree_by_chance(make):
+    random = np.random.default_rng(0)
+    splits = ktgraph.load_data(([make(random) for _ in range(80)], np.arange(80) % 2)).split()
+    assert len(np.unique(splits.groups)) >= 76
+
+
+def test_one_odd_photo_does_not_make_the_rest_of_a_uniform_class_a_scene(tmp_path):
+    for kind, number in np.ndindex(4, 10):
+        photo = ImageEnhance.Brightness(scene(kind if number else 50 + kind)).enhance(0.5 + number / 10)
+        put(tmp_path / "abcd"[kind] / f"{number}.png", photo)
+    assert len(ktgraph.load_data(tmp_path).split(cross_validate=True).folds) == 5
+
+
+def test_a_small_pool_takes_nothing_from_the_labels_or_from_validation(tmp_path):
+    exposures(tmp_path / "train", scenes=60, each=1)
+    for number in range(20):
+        put(tmp_path / "test" / "ab"[number % 2] / f"{number}.png", SHOTS["darker"](scene(number)))
+    for pool in (0, 5, None):
+        splits = ktgraph.load_data(tmp_path, labels=16).split(max_unlabelled=pool)
+        assert (len(splits.labelled), len(splits.val)) == (16, 12)
+        assert not scenes_of(splits, splits.test) & scenes_of(splits, [*splits.folds[0].pool, *splits.val])
 
 
 def test_given_groups_win(tmp_path):

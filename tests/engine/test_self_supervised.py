@@ -96,7 +96,7 @@ def test_a_probed_run_predicts_evaluates_exports_and_teaches(reading, tmp_path):
     assert right > 0.5 or reading["model"] != "tiny"
 
     ktgraph.export(run.folder, tmp_path / "model.onnx")
-    (exported,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"image": pixels})
+    exported, _ = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"image": pixels})
     np.testing.assert_allclose(
         exported, [list(each["probabilities"].values()) for each in predicted], atol=2e-3
     )

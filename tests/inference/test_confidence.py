@@ -76,7 +76,7 @@ def trained(request, solved, tmp_path_factory):
         for path in sorted(samples.write_photos(folder / name, 150, seed, side=24).glob("*/*")):
             number = int(path.stem.partition("-")[2])
             # Of many shapes, so that a backbone stretches them, and a few under another label.
-            Image.open(path).resize((18 + number % 7, 24)).save(path)
+            Image.open(path).resize((54 + 3 * (number % 7), 72)).save(path)
             if name == "new" and number % 20 == 0:
                 path.rename(folder / name / samples.CLASSES[(number + 1) % 3] / path.name)
     for number in range(12):
@@ -177,9 +177,21 @@ def test_wrong_labels_are_listed_and_left_as_they_are(tmp_path, solved, command)
     )
 
 
-def test_unrelated_images_in_the_pool_change_nothing(tmp_path, solved):
+def test_right_labels_of_small_classes_are_not_suspect(tmp_path, solved):
+    photos = [
+        Image.blend(samples.scene(number // 3, 24), samples.scene(100 + number, 24), 0.05)
+        for number in range(90)
+    ]
+    data = ktgraph.load_data((photos, np.arange(90) // 3), copies="bytes")
+    assert not ktgraph.train("supervised", data, out=tmp_path, model="ridge", **solved).result[
+        "suspect_labels"
+    ]
+
+
+@pytest.mark.parametrize("related", [5, 90])
+def test_unrelated_images_in_the_pool_change_nothing(tmp_path, solved, related):
     photos = tmp_path / "photos"
-    for number in range(105):
+    for number in range(15 + related):
         photo = Image.blend(samples.scene(number % 3, 24), samples.scene(1000 + number, 24), 0.2)
         samples.put(
             photos / (samples.CLASSES[number % 3] if number < 15 else "unlabelled") / f"own{number}.png",
@@ -198,6 +210,6 @@ def test_unrelated_images_in_the_pool_change_nothing(tmp_path, solved):
     }
     screened, whole = train("screened"), train("whole", "--no-screen-pool")
     assert not clean["data"]["skipped"] and {each["path"] for each in screened["data"]["skipped"]} == junk
-    assert "--no-screen-pool" in " ".join(screened["notes"]) and whole["data"]["unlabelled"] == 210
+    assert "--no-screen-pool" in " ".join(screened["notes"]) and whole["data"]["unlabelled"] == 120 + related
     assert samples.identical(samples.weights(tmp_path / "clean"), samples.weights(tmp_path / "screened"))
     assert all(each["unknown"] for each in ktgraph.predict(tmp_path / "screened", sorted(junk)))

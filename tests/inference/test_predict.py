@@ -71,7 +71,7 @@ def test_an_unreadable_file_is_named_and_skipped(model, new, tmp_path):
 
 def test_csv_has_no_cell_that_a_spreadsheet_would_run(model, new):
     header, *rows = csv.reader(io.StringIO(printed("predict", model, new, "--csv")))
-    assert (header[:3], len(header), len(rows)) == (["path", "label", "confidence"], 6, 60)
+    assert (header[:3], len(header), len(rows)) == (["path", "label", "confidence"], 7, 60)
     assert {row[1] for row in rows} == {"'=1+1", "'@bee", "[red]kühe"}
     assert not any(cell.startswith(("=", "@")) for row in (header, *rows) for cell in row)
 

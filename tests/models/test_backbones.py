@@ -14,6 +14,7 @@ from ktgraph.models.backbones import load_backbone
 from ktgraph.models.frames import filled
 from ktgraph.models.layout import LAYERS
 from ktgraph.models.networks import as_input
+from ktgraph.training.defaults import resolve
 
 
 @pytest.fixture
@@ -61,10 +62,20 @@ def test_only_images_of_many_shapes_are_stretched_and_never_for_the_first_backbo
     has_many_shapes, solved, tmp_path
 ):
     for number in range(18):
-        size = (40 + 5 * number, 60) if has_many_shapes else ((80, 60), (60, 80))[number % 2]
+        size = (40 + 5 * number, 70) if has_many_shapes else ((80, 60), (60, 80))[number % 2]
         samples.put(
             tmp_path / "photos" / samples.CLASSES[number % 3] / f"{number}.png",
             samples.scene(number).resize(size),
         )
     run = ktgraph.train("supervised", tmp_path / "photos", out=tmp_path / "run", model="ridge", **solved)
     assert [each.fills for each in run.layout.backbones] == [False, has_many_shapes]
+
+
+def test_a_teacher_keeps_its_own_frames_and_so_reads_cached_features(solved, tmp_path):
+    photos, labels = (
+        [samples.scene(number).resize((40 + 5 * number, 70)) for number in range(18)],
+        np.arange(18) % 3,
+    )
+    ktgraph.train("supervised", (photos, labels), out=tmp_path, model="linear", steps=2, **solved)
+    given = {"model": "ridge", "aux_models": (f"run:{tmp_path}",), "draws": 1}
+    assert resolve(given, ktgraph.load_data((photos, labels))).models.model(f"run:{tmp_path}").is_head

@@ -56,4 +56,7 @@ def test_a_networks_features_are_the_input_of_its_last_layer(tmp_path):
     weight, bias = (weights[f"members.0.network.classifier.{name}"] for name in ("weight", "bias"))
     logits = ktgraph.features(run, images)[1] @ weight.T + bias
     expected = [list(each["probabilities"].values()) for each in run.predict(images)]
-    np.testing.assert_allclose(np.exp(logits) / np.exp(logits).sum(1, keepdims=True), expected, atol=1e-5)
+    odds, doubt = np.exp(weights["calibration.sharpness"] * logits), weights["calibration.doubt"]
+    np.testing.assert_allclose(
+        (1 - doubt) * odds / odds.sum(1, keepdims=True) + doubt / 3, expected, atol=1e-5
+    )

@@ -51,7 +51,7 @@ def test_the_winners_folder_is_a_run_that_can_be_trained_again(finished, data, t
     seed = best.manifest.settings.seed
     again = ktgraph.train(best.folder / "graph.yaml", data, out=tmp_path, seed=seed, **samples.QUICK)
     assert again.result["graph_key"] == finished[1]["best"]["graph_key"]
-    for name, value in samples.weights(again.folder).items():
+    for name, value in samples.learned(again.folder).items():
         np.testing.assert_allclose(samples.weights(best.folder)[name], value, atol=2e-3)
     assert answer("evaluate", finished[0], data=data)["accuracy"] == best.result["test_accuracy"]
 

@@ -13,6 +13,7 @@ from internals import Engine
 import ktgraph
 from ktgraph.engine.plan import plan_of
 from ktgraph.graph.canonical import canonical
+from ktgraph.models.networks import as_input
 from ktgraph.searching.coordinator import Coordinator
 from ktgraph.searching.planning.plan import new_plan, with_default_model
 from ktgraph.training import defaults, limits
@@ -62,7 +63,7 @@ def test_the_delivered_model_is_the_weighted_sum_of_its_members(hard, solved, se
     }
 
     def logits(run):
-        found = np.log([list(each["probabilities"].values()) for each in run.predict(images)])
+        found = ktgraph.module(run).model(as_input(torch.tensor(images))).numpy()  # before calibration
         return found - found.mean(1, keepdims=True)
 
     members = [
@@ -78,7 +79,7 @@ def test_evaluate_export_and_the_module_agree_with_the_search(hard, searched, tm
     assert answer("evaluate", folder, data=hard)["accuracy"] == result["best"]["test_accuracy"]
     expected = [list(each["probabilities"].values()) for each in ktgraph.predict(folder, images)]
     answer("export", folder, out=tmp_path / "model.onnx")
-    (exported,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"image": images})
+    exported, _ = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"image": images})
     np.testing.assert_allclose(exported, expected, atol=2e-3)
     np.testing.assert_allclose(
         ktgraph.module(folder)(torch.from_numpy(images)).softmax(1), expected, atol=1e-3

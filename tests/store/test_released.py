@@ -69,7 +69,8 @@ def test_a_run_is_evaluated_exported_and_used_as_a_teacher(expected):
     onnxruntime = pytest.importorskip("onnxruntime")
     answer("export", "run", out="model.onnx")
     pixels = np.stack([Image.open(path).convert("RGB") for path in sorted(Path("images").iterdir())])
-    (found,) = onnxruntime.InferenceSession("model.onnx").run(["probabilities"], {"image": pixels})
+    found, *unknown = onnxruntime.InferenceSession("model.onnx").run(None, {"image": pixels})
+    assert len(unknown) == ("unknown" in expected["predictions"]["run"][0])
     np.testing.assert_allclose(found, probabilities(expected["predictions"]["run"]), atol=1e-4)
 
 

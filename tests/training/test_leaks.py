@@ -26,7 +26,7 @@ def trained(reading, empty_cache, tmp_path_factory):
     def train(data, graph=EVERY_KIND, **options):
         shutil.rmtree(empty_cache / "teachers", ignore_errors=True)  # a cached one would hide a leak
         options = samples.QUICK | reading | {"steps": 10} | options
-        return samples.weights(
+        return samples.learned(
             ktgraph.train(graph, data, out=tmp_path_factory.mktemp("run"), **options).folder
         )
 

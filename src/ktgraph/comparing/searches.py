@@ -35,7 +35,9 @@ class Searches:
         self._names: dict[tuple[str, int | None], str] = {}
         for labels, row in itertools.product(plan.spec.labels, plan.spec.searched):
             options = self._options(row)
-            space = first_space(plan.data_for(labels, 0), {**given, **options})
+            space = first_space(
+                plan.data_for(labels, 0), {**given, "model": plan.setup.settings.model, **options}
+            )
             if options.get("strategy") == "exhaustive":
                 space.require_listable()
             name = self._names[row.name, labels] = f"{len(space.auxiliaries) + 1}-nodes-{count_name(labels)}"
@@ -53,6 +55,7 @@ class Searches:
             say(f"\n{row.name}{f' with {labels:,} labels' if labels else ''}, in {folder}")
             data = WithoutTest(plan.data_for(labels, SEED_SHIFT))
             data.preparation = plan.setup.settings.preparation
+            data.has_many_shapes = plan.setup.settings.fills_frames
             try:
                 search(data, out=folder, **{**self._options(row), **plan.placement, **self._settings(data)})
             except InputError as error:

@@ -52,8 +52,8 @@ def find_related(
         pairs = photos[_scene_pairs(listing, rows[photos], digests[photos], preparation)]
         scene = first_linked(np.concatenate([pairs, [np.arange(len(alike)), alike]], 1), len(alike))
         first, count, of_class = _shares(scene[distinct], labels[distinct])
-        is_whole, is_large = count == of_class, np.bincount(scene[distinct])[first] > MANY_SHOTS
-        is_uniform = (is_whole & ((count > FEW_SHOTS) | is_whole.all())) | (is_large & (2 * count > of_class))
+        is_large = (count > FEW_SHOTS) | (np.bincount(scene[distinct])[first] > MANY_SHOTS)
+        is_uniform = (is_large & (2 * count > of_class)) | (count == of_class).all()
         scene = np.where(np.isin(scene, first[is_uniform & (count > 1)]), alike, scene)
 
     def keys(firsts: Indices) -> Hashes:

@@ -46,6 +46,8 @@ def make_splits(
         roles = Roles(listing, rows, digests, request, copies)
         pool = np.zeros(len(listing), bool)
         pool[rows[roles.offered & ~roles.labelled & ~roles.val]] = True
+        if copies.has_scenes:  # making up for the images that they take would only bring more of them
+            pool &= tried
         with_label = roles.labelled | roles.val | roles.test
         used = with_label | (_at_most(max_unlabelled, pool, listing, request)[rows] & roles.train)
         known = copies
@@ -71,9 +73,6 @@ def make_splits(
         elif np.array_equal(copies.of(digests), known.of(digests)):
             held = tried[rows] & ~unreadable
             return _assemble(roles, held, used[held], images, signatures, failures)
-        elif copies.has_scenes:  # roles go to whole scenes now, and more images would only bring more scenes
-            kept = tried[rows] | ~roles.train
-            rows, digests = rows[kept], digests[kept]
 
 
 def _at_most(count: int | None, among: Mask, listing: Listing, request: SplitRequest) -> Mask:

@@ -13,6 +13,7 @@ from ktgraph.utils.hashing import Indices
 THRESHOLDS = (0.0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
 # A change is reported above these shares, if chance does not explain them.
 MANY_UNKNOWN, MANY_UNUSUAL, STANDARD_ERRORS = 0.1, 0.35, 3.0
+FEWEST_COMPARED = 30  # images, for the slighter sign
 
 Floats = NDArray[np.floating[Any]]
 
@@ -49,7 +50,7 @@ def change_notes(images: int, unusual: int, unknown: int, kind: str = "images") 
 
     if is_many(unknown, MANY_UNKNOWN, 1 - MOST):
         sign = f"{unknown:,} of the {images:,} {kind} are unknown: they are like none that the model learned from"
-    elif is_many(unusual, MANY_UNUSUAL, 1 - USUAL):
+    elif images >= FEWEST_COMPARED and is_many(unusual, MANY_UNUSUAL, 1 - USUAL):
         sign = (
             f"{unusual / images:.0%} of the {images:,} {kind} are unusual for this model, where at most "
             f"{1 - USUAL:.0%} should be"

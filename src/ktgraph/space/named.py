@@ -69,7 +69,7 @@ SPACES = {
         views=("weak",),
         self_loops=True,
         more={"weight": ("0.3", "1", "3"), "share": ("0.3", "0.5", "0.8")},
-        of_nodes={"layers": (OUTPUT, ALL), "focus": ("0", "10", "30"), "decay": ("0.1", "0.3", "1", "3")},
+        of_nodes={"layers": (OUTPUT, ALL), "focus": ("0", "10", "30"), "decay": ("0.3", "1", "3")},
         of_auxiliaries={"backbones": (ALL, "1", "2", "3")},
     ),
     "semi-supervised": _SEMI_SUPERVISED,

@@ -128,13 +128,12 @@ def resolve(given: RecipeOptions, data: Dataset, needs: Needs = NO_NEEDS) -> Set
     has_views = backbone == NO_BACKBONE or embeds or not all(map(is_solved, heads))
     has_inner_layers = needs.has_inner_layers or not has_views or any(map(is_solved, heads))
     # Bars waste a backbone's view. But where all images have one shape, a stretched one would mislead the head.
-    if (
-        fills := data.has_many_shapes
-        and not has_views
-        and is_head(model)
-        and len(backbone_list(backbone)) > 1
-    ):
-        decoded_size = (min(side * 3 // 2, max(side, *data.native_size)),) * 2
+    is_varied = data.has_many_shapes and max(data.native_size) > PHOTO_SIDE
+    fills = is_varied and not has_views and is_head(model) and len(backbone_list(backbone)) > 1
+    # A teacher reads the cached features only if they are made as its own were.
+    fills = next((run.fills_frames for run in runs if run.backbone == backbone), fills)
+    if fills and is_varied and is_head(model):
+        decoded_size = (max(side, min(side * 3 // 2, max(data.native_size))),) * 2
     defaults = Settings(
         model=model,
         backbone=backbone,
@@ -149,7 +148,7 @@ def resolve(given: RecipeOptions, data: Dataset, needs: Needs = NO_NEEDS) -> Set
             "precision", "int8" if precision == "fp32" and device.has_int8 else precision
         ),
         device=name,
-        fills_frames=fills or any(run.fills_frames for run in runs),
+        fills_frames=fills,
         screen_pool=True,
         batch_size=16 if is_slow else Settings.batch_size,
         draws=Settings.draws if has_views else 1,

@@ -92,9 +92,9 @@ def deliver(
     tested, changes = _tested(trainer, model)
     notes = [
         *notes,
+        *_model_notes(model, settings, size),
         *screening_notes(splits),
         *changes,
-        *_model_notes(model, settings, size),
         *_closed_gates(outcome.history),
     ]
     result = {

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ktgraph.data.splits import Splits
+from ktgraph.data.stratify import Groups
 from ktgraph.engine.scoring import Answers
 from ktgraph.engine.targets import Target
 from ktgraph.engine.trainer import Trainer
@@ -88,7 +89,10 @@ def _by_regression(trainer: Trainer, wanted: Indices) -> Judged:
     x, labels = F.normalize(x - x.mean(0)), torch.from_numpy(splits.labels[rows])
     weighted = x * (len(x) / len(splits.classes) / labels.bincount()[labels])[:, None]
     targets = F.one_hot(labels, len(splits.classes)).float() - 1 / len(splits.classes)
-    folds = torch.from_numpy(np.unique(splits.groups[rows], return_inverse=True)[1] % FOLDS)
+    groups = Groups.of(
+        splits.groups[rows].astype(np.uint64), splits.labels[rows], np.full(len(rows), np.nan), 0
+    )
+    folds = torch.from_numpy(groups.folds(FOLDS))
     gram, right = weighted.T @ x + PENALTY * torch.eye(x.shape[1]), weighted.T @ targets
     logits = torch.empty_like(targets)
     for held in (folds == fold for fold in folds.unique()):

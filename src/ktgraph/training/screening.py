@@ -13,7 +13,7 @@ from ktgraph.utils.console import say
 from ktgraph.utils.hashing import Indices
 
 UNRELATED = "unlike the labelled images"
-FEWEST_RELATED, MOST_COMPARED, ROUNDS = 20, 1000, 6
+MOST_COMPARED, ROUNDS = 1000, 6
 LENIENCY = 1.3  # over the distance of an unknown image, as the related images are not all known yet
 
 
@@ -21,7 +21,7 @@ def without_unrelated(splits: Splits, features: Mapping[str, Any], layers: Seque
     """The related images are the labelled ones, those that lie as near to them as they do to each other, and then
     any that the related ones so far would not call unknown. No label is read."""
     own, pool = (splits.all_labels or splits).labelled, splits.unlabelled
-    if len(pool) < FEWEST_RELATED:
+    if not len(pool):
         return splits
     rows, layers = np.concatenate([own, pool]), [layer for layer in layers if layer.name == OUTPUT]
     tables = {
@@ -35,7 +35,6 @@ def without_unrelated(splits: Splits, features: Mapping[str, Any], layers: Seque
     labelled = sample(np.arange(len(own)))
     nearest = distances(described, described[labelled], groups, groups[labelled], 1).numpy()
     is_related = (nearest <= np.median(nearest[: len(own)])) | (np.arange(len(rows)) < len(own))
-    is_related[np.argsort(nearest)[:FEWEST_RELATED]] = True
     for _ in range(ROUNDS):
         known, rest = sample(np.flatnonzero(is_related)), np.flatnonzero(~is_related)
         asked = np.concatenate([known, rest])

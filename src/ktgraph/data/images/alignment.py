@@ -10,6 +10,11 @@ from scipy.ndimage import gaussian_filter1d, map_coordinates
 SIDE = 48
 BORDER = 2  # pixels, which hold the frame's edge more than its content
 STEPS, LEAST_OVERLAP = 6, 0.4
+BLOCK = 8  # pixels
+AGREEMENT, BREADTH = (
+    0.17,
+    0.67,
+)  # of the signs of a block's detail, and the share of blocks that must reach it
 
 Floats = NDArray[np.float32]
 
@@ -27,26 +32,47 @@ def detail(images: Floats) -> Floats:
     return (fine / (contrast + 0.3 * contrast.mean((1, 2), keepdims=True) + 1e-4)).reshape(len(images), -1)
 
 
+def chance_spread(details: Floats) -> Floats:
+    """The standard deviation of each one's correlation with unrelated images like it. Blurred ones agree by chance."""
+    power = abs(np.fft.fft2(details.reshape(len(details), SIDE - 2 * BORDER, -1))) ** 2
+    return np.sqrt((power**2).sum((1, 2)) / 2) / (power.sum((1, 2)) + 1e-9)
+
+
 def unit(rows: Floats) -> Floats:
     return rows / (np.sqrt(np.einsum("...i,...i", rows, rows))[..., None] + 1e-9)
 
 
 def aligned_likeness(wholes: Floats, parts: Floats, moves: Floats) -> Floats:
-    """The correlation of each pair's detail, where they overlap.
+    """The correlation of each pair's detail where they overlap, or zero if they do not agree over most of that.
 
     A move is a 3×3 matrix from places in the part to places in the whole. It need only be roughly right.
     """
     moves = _refined(_smooth(wholes), _smooth(parts), moves)
     moved, inside = _sampled(wholes, moves, _places(1))
-    inside = inside.reshape(-1, SIDE, SIDE)[:, BORDER:-BORDER, BORDER:-BORDER].reshape(len(inside), -1)
-    one, other = (unit(detail(each) * inside) for each in (moved.reshape(parts.shape), parts))
-    return (one * other).sum(1) * (inside.mean(1) >= LEAST_OVERLAP)
+    moved, inside = moved.reshape(parts.shape), inside.reshape(parts.shape)
+    counted = inside[:, BORDER:-BORDER, BORDER:-BORDER].reshape(len(inside), -1)
+    one, other = (unit(detail(each) * counted) for each in (moved, parts))
+    return (one * other).sum(1) * (counted.mean(1) >= LEAST_OVERLAP) * _agree_widely(moved, parts, inside)
+
+
+def _agree_widely(one: Floats, other: Floats, inside: Any) -> Any:
+    """Two plain shapes can be laid on each other too, but they agree only along their outline."""
+
+    def by_block(values: Any) -> Floats:
+        return values.reshape(len(values), SIDE // BLOCK, BLOCK, -1, BLOCK).mean((2, 4))
+
+    sharp = np.eye(SIDE, dtype=np.float32) - _blur(1.5)
+    signs = [np.tanh(1000 * sharp @ each @ sharp.T) for each in (one, other)]  # a flat part has none
+    whole = by_block(inside) > 0.9
+    return ((by_block(signs[0] * signs[1]) > AGREEMENT) & whole).sum((1, 2)) > BREADTH * whole.sum((1, 2))
 
 
 def _refined(wholes: Floats, parts: Floats, moves: Floats) -> Floats:
     """Lucas and Kanade's method, in its inverse compositional form."""
     places, count = _places(2), len(parts)
-    slopes = np.stack(np.gradient(parts, axis=(1, 2)), 1)[..., ::2, ::2].reshape(count, 2, -1)
+    slopes = np.stack([np.gradient(parts, axis=axis) for axis in (1, 2)], 1)[..., ::2, ::2].reshape(
+        count, 2, -1
+    )
     wanted, effects = parts[:, ::2, ::2].reshape(count, -1), SIDE * slopes[:, :, None] * places
     for _ in range(STEPS):
         moved, inside = _sampled(wholes, moves, places)

@@ -10,16 +10,26 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from loky import cpu_count
 from numpy.typing import NDArray
 from usearch.index import Index
 
-from ktgraph.data.images.alignment import SIDE, Floats, aligned_likeness, brightness, detail, unit
-from ktgraph.devices.limits import usable_cores
+from ktgraph.data.images.alignment import (
+    SIDE,
+    Floats,
+    aligned_likeness,
+    brightness,
+    chance_spread,
+    detail,
+    unit,
+)
 from ktgraph.utils.console import progress
 from ktgraph.utils.hashing import Indices
 
 CROWD = 24  # the neighbour that stands for the photos around one
 LEAD, ALIGNED_LEAD = 0.3, 0.45  # of a pair's correlation over the crowd's; aligning finds some by chance
+SIGNIFICANCE = 10  # standard deviations of chance that a correlation must also exceed
+OTHERS = 64  # photos that chance is also measured on
 CHUNK = 256
 SKETCH = 256  # numbers that stand for a photo's detail in the index
 
@@ -42,22 +52,33 @@ def scene_pairs(thumbnails: Thumbnails) -> Indices:
 
 
 def _in_place(thumbnails: Thumbnails, advance: Callable[[int], None]) -> tuple[Indices, Floats]:
-    """The pairs that agree as they lie, and how well each photo agrees with its crowd."""
+    """The pairs that agree as they lie, and how well each photo agrees with its crowd, or could by chance."""
     index, found, crowds = _index(SKETCH), [], np.empty(len(thumbnails), np.float32)
     for rows, images in _chunks(thumbnails, advance):
         index.add(rows, _bytes(detail(images) @ _sketching()), threads=1)  # more would vary the result
+    others = unit(detail(brightness(thumbnails[:: -(-len(thumbnails) // OTHERS)])))
     for rows, images in _chunks(thumbnails, advance):
         own = unit(detail(images))
         near = _nearest(index, own @ _sketching(), _crowd_size(thumbnails))[0]
         distinct, places = np.unique(near, return_inverse=True)
         theirs = np.concatenate([unit(detail(each)) for _, each in _chunks(thumbnails[distinct])])
         likeness = np.stack([theirs[each] @ one for each, one in zip(places, own, strict=True)])
+        with_others = own @ others.T
+        spread = np.median(abs(with_others - np.median(with_others, 1, keepdims=True)), 1)
+        chance = np.tanh(SIGNIFICANCE * np.maximum(chance_spread(own), spread))
         # The sketches rank roughly, so the last few stand for the crowd.
-        crowds[rows] = np.median(likeness[:, -5:], 1).clip(min=0)
+        crowds[rows] = np.maximum(np.median(likeness[:, -5:], 1), chance - LEAD)
         one, other = np.nonzero((likeness > crowds[rows, None] + LEAD) & (near != rows[:, None]))
         found.append((np.stack([rows[one], near[one, other]]), likeness[one, other]))
     pairs, likeness = (np.concatenate(each, -1) for each in zip(*found, strict=True))
-    return pairs[:, likeness > crowds[pairs[1]] + LEAD], crowds
+    pairs = np.unique(np.sort(pairs[:, likeness > crowds[pairs[1]] + LEAD], 0), axis=1)
+    holds = [np.empty(0, bool)]
+    for one, other in (pairs[:, start : start + CHUNK] for start in range(0, pairs.shape[1], CHUNK)):
+        still = np.tile(np.eye(3, dtype=np.float32), (len(one), 1, 1))
+        holds.append(
+            aligned_likeness(brightness(thumbnails[one]), brightness(thumbnails[other]), still) > LEAD
+        )
+    return pairs[:, np.concatenate(holds)], crowds
 
 
 def _moved(thumbnails: Thumbnails, crowds: Floats, advance: Callable[[int], None]) -> Iterator[Indices]:
@@ -118,7 +139,7 @@ def _index(width: int) -> Index:
 
 def _nearest(index: Index, rows: Floats, count: int) -> tuple[Indices, Floats]:
     """The keys and cosines for each row, the nearest first. Where there are too few, the nearest stands in."""
-    found: Any = index.search(_bytes(rows), count, threads=usable_cores())
+    found: Any = index.search(_bytes(rows), count, threads=cpu_count())
     keys, distances = np.atleast_2d(found.keys, found.distances)
     counts = np.reshape(getattr(found, "counts", len(found)), (-1, 1))  # one row gives another type
     places = np.arange(count) * (np.arange(count) < counts)
