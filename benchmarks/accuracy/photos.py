@@ -21,14 +21,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet
-from PIL import Image
 
 from benchmarks.baselines.script import script_accuracy
 from benchmarks.common import paired, record, recorded, table
-from ktgraph import Run, evaluate
+from ktgraph import evaluate
 
-LABELS, BUDGET, SURE = (2, 5, 20), "3m", 0.9
-SETS, STRANGERS = ("clothing", "grocery", "solar", "tiles"), 50
+LABELS, BUDGET = (2, 5, 20), "3m"
+SETS = ("clothing", "grocery", "solar", "tiles")
 RESULTS = Path(__file__).with_suffix(".json")
 WITHOUT_BF16 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
 
@@ -62,33 +61,6 @@ def lay_out(source, out, per_class, label_set, *, by_tile=False):
             (folder / f"{row}.jpg").write_bytes(contents[row])
 
 
-def put_strangers(source, folder, split, count):
-    shutil.rmtree(folder, ignore_errors=True)
-    for other in sorted(set(SETS) - {source.name}):
-        (folder / other).mkdir(parents=True)
-        contents = photos_of(source.with_name(other), split)[0]
-        for row in np.random.default_rng(0).permutation(len(contents))[:count]:
-            (folder / other / f"{row}.jpg").write_bytes(contents[row])
-
-
-def strangers(source, work):
-    """The share that is unknown of each other set's test photos, and of blank frames with and without noise."""
-    put_strangers(source, folder := work / "strangers", "test", STRANGERS)
-    (folder / "blank").mkdir()
-    for level, noise in itertools.product((0, 40, 128, 200, 255), (0, 3)):
-        frame = np.random.default_rng(level).normal(level, noise, (240, 320)).clip(0, 255)
-        Image.fromarray(frame.astype(np.uint8)).save(folder / "blank" / f"{level}-{noise}.jpg")
-    run, found = Run(work / "study"), {}
-    for kind in sorted(folder.iterdir()):
-        paths = sorted(
-            kind.iterdir()
-        )  # they get a label, as `evaluate` caches features and `predict` does not
-        found[kind.name] = evaluate(run, (paths, run.classes[:1] * len(paths)), copies="bytes")[
-            "unknown"
-        ] / len(paths)
-    return found
-
-
 def searched(out, options, environment, *, warms_up=False):
     def search(*more):
         shutil.rmtree(out / "study", ignore_errors=True)
@@ -115,21 +87,6 @@ def searched(out, options, environment, *, warms_up=False):
         "unlabelled": found["data"]["unlabelled"],
         "backbone": found["model"]["backbone"],
         "seconds": round(seconds),
-        **confidences(tested),
-    }
-
-
-def confidences(tested):
-    """What `honesty photos` reads of an evaluation."""
-    sure = next(
-        (each for each in tested["coverage"] if each["threshold"] == SURE), {"share": 0, "accuracy": 0}
-    )
-    return {
-        "accuracy": round(tested["accuracy"], 4),
-        "confidence": round(tested["mean_confidence"], 4),
-        "sure": [round(sure["share"] * sure["accuracy"], 4), round(sure["share"], 4)],
-        "unknown": round(tested["unknown"] / tested["images"], 4),
-        "changed": any("have changed" in note for note in tested["notes"]),
     }
 
 
@@ -163,7 +120,6 @@ def main(
             shutil.rmtree(cache := out.resolve() / "cold-cache", ignore_errors=True)
             options = ["--prior", priors.resolve() / f"{source.name}.json"] if priors else []
             result = searched(work, options, WITHOUT_BF16 | ({"KTGRAPH_CACHE": str(cache)} if cold else {}))
-            result |= {"strangers": strangers(source, work)} if "test" in result else {}
         found = record(results, name, result)
     report(found, [source.name for source in parquet_folders])
 

@@ -1,40 +1,82 @@
 """Whether scores, confidences, `unknown` and suspect labels hold on real photos.
 
-Confidences and `unknown` are read from the searches of `accuracy photos`. The searches here have ten labels a class.
+Each search has ten labels a class, and the default settings but for any --pool-size and --precision.
 They gather in a JSON file, so the work can be stopped and taken up again, and processes can each take some parts:
 
 tiles: whole tiles are labelled, with all their exposures, and no groups are given.
-usual, ungrouped: the clothing, with and without the search for scenes.
+usual: the test split, 50 photos of each other set, and blank frames.
+ungrouped: the clothing, without the search for scenes.
 labels: a twentieth of the labels are changed at random. cleanlab, if installed, gets logistic regression's
 out-of-fold probabilities on the features that the delivered model reads.
 pool: two fifths as many photos again, of the other sets, join the unlabelled ones.
+pixels: what a network with no backbone calls unknown.
 """
 
 import itertools
 import math
-import re
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
 import ktgraph
-from benchmarks.accuracy.photos import LABELS, SETS, lay_out, put_strangers
-from benchmarks.accuracy.photos import RESULTS as SEARCHES
+from benchmarks.accuracy.photos import SETS, lay_out, photos_of
 from benchmarks.common import open_trainer, paired, record, recorded, table
 
 RESULTS = Path(__file__).with_suffix(".json")
-PER_CLASS, WRONG = 10, 0.05
+PER_CLASS, WRONG, STRANGERS, SURE = 10, 0.05, 50, 0.9
 PARTS = {
     "tiles": ["tiles"],
-    "usual": ["clothing"],
+    "usual": SETS,
     "ungrouped": ["clothing"],
     "pool": ["clothing"],
     "labels": SETS,
+    "pixels": SETS,
 }
+
+
+def put_strangers(source, folder, split, count):
+    shutil.rmtree(folder, ignore_errors=True)
+    for other in sorted(set(SETS) - {source.name}):
+        (folder / other).mkdir(parents=True)
+        contents = photos_of(source.with_name(other), split)[0]
+        for row in np.random.default_rng(0).permutation(len(contents))[:count]:
+            (folder / other / f"{row}.jpg").write_bytes(contents[row])
+
+
+def strangers(source, work):
+    """The share that is unknown of each other set's test photos, and of blank frames with and without noise."""
+    put_strangers(source, folder := work / "strangers", "test", STRANGERS)
+    (folder / "blank").mkdir()
+    for level, noise in itertools.product((0, 40, 128, 200, 255), (0, 3)):
+        frame = np.random.default_rng(level).normal(level, noise, (240, 320)).clip(0, 255)
+        Image.fromarray(frame.astype(np.uint8)).save(folder / "blank" / f"{level}-{noise}.jpg")
+    run, found = ktgraph.Run(work / "study"), {}
+    for kind in sorted(folder.iterdir()):
+        paths = sorted(
+            kind.iterdir()
+        )  # they get a label, as `evaluate` caches features and `predict` does not
+        found[kind.name] = ktgraph.evaluate(run, (paths, run.classes[:1] * len(paths)), copies="bytes")[
+            "unknown"
+        ] / len(paths)
+    return found
+
+
+def confidences(tested):
+    sure = next(
+        (each for each in tested["coverage"] if each["threshold"] == SURE), {"share": 0, "accuracy": 0}
+    )
+    return {
+        "accuracy": round(tested["accuracy"], 4),
+        "confidence": round(tested["mean_confidence"], 4),
+        "sure": [round(sure["share"] * sure["accuracy"], 4), round(sure["share"], 4)],
+        "unknown": round(tested["unknown"] / tested["images"], 4),
+        "changed": any("have changed" in note for note in tested["notes"]),
+    }
 
 
 def searched(work, options):
@@ -42,7 +84,7 @@ def searched(work, options):
     study = ktgraph.search(work / "photos", out=work / "study", **options)
     best, tested = study.result["best"], ktgraph.evaluate(study, work / "new-photos")
     reported = [round(each, 4) for each in (best["score"], *best["interval"])]
-    return study, {"test": round(tested["balanced_accuracy"], 4), "reported": reported}
+    return study, {"test": round(tested["balanced_accuracy"], 4), "reported": reported, **confidences(tested)}
 
 
 def tiles(source, work, label_set, options):
@@ -51,7 +93,7 @@ def tiles(source, work, label_set, options):
 
 
 def usual(source, work, label_set, options):
-    return searched(work, options)[1]
+    return searched(work, options)[1] | {"strangers": strangers(source, work)}
 
 
 def ungrouped(source, work, label_set, options):
@@ -68,14 +110,15 @@ def labels(source, work, label_set, options):
     for path in random.choice(paths, math.ceil(WRONG * len(paths)), replace=False):
         other = random.choice([name for name in classes if name != path.parent.name])
         planted.add(path.rename(work / "photos" / other / path.name).name)
-    study, found = searched(work, options)
+    shutil.rmtree(work / "study", ignore_errors=True)
+    study = ktgraph.search(work / "photos", out=work / "study", **options)
     lists = {"ktgraph": [each["path"] for each in study.result["suspect_labels"]]}
     if find_spec("cleanlab"):
         lists["cleanlab"] = cleanlabs(work, study.manifest.settings)
     caught = {
         name: len(planted & {Path(p).name for p in each[: 2 * len(planted)]}) for name, each in lists.items()
     }
-    return {"test": found["test"], "planted": len(planted), "listed": len(lists["ktgraph"]), **caught}
+    return {"planted": len(planted), "listed": len(lists["ktgraph"]), **caught}
 
 
 def cleanlabs(work, settings):
@@ -107,6 +150,16 @@ def pool(source, work, label_set, options):
     return found | {"left_out": [sum(left_out), len(left_out) - sum(left_out)], "unlabelled": used}
 
 
+def pixels(source, work, label_set, options):
+    """What is unknown owes nothing to the weights, so one step will do."""
+    shutil.rmtree(work / "study", ignore_errors=True)
+    options = {"model": "tiny", "backbone": "none", "steps": 1, "pool_size": options["pool_size"]}
+    tested = ktgraph.evaluate(
+        ktgraph.train("supervised", work / "photos", out=work / "study", **options), work / "new-photos"
+    )
+    return {"unknown": round(tested["unknown"] / tested["images"], 4), "strangers": strangers(source, work)}
+
+
 def main(
     out: Path,
     photos: Path,
@@ -124,10 +177,10 @@ def main(
             if (key := f"{part} {name} {label_set}") not in recorded(results):
                 lay_out(photos / name, work := out / name, PER_CLASS, label_set)
                 record(results, key, globals()[part](photos / name, work, label_set, options))
-    report(recorded(results), recorded(SEARCHES))
+    report(recorded(results))
 
 
-def report(found, searches):
+def report(found):
     def cells(part, name):
         return [each for key, each in sorted(found.items()) if key.startswith(f"{part} {name} ")]
 
@@ -145,19 +198,20 @@ def report(found, searches):
             f"{held} of {len(some)}",
         )
 
+    def unknown_strangers(some):
+        shares = {kind: np.mean([each["strangers"][kind] for each in some]) for kind in some[0]["strangers"]}
+        blank = shares.pop("blank")
+        return mean(shares.values()), mean([min(shares.values())]), mean([blank])
+
     def answers(name, some):
         right, sure = np.sum([each["sure"] for each in some], 0)
-        strangers = {kind: np.mean([e["strangers"][kind] for e in some]) for kind in some[0]["strangers"]}
-        blank = strangers.pop("blank")
         return (
             name,
             *(mean(each[key] for each in some) for key in ("accuracy", "confidence")),
             mean([sure / len(some)]),
             mean([right / sure]) if sure else "–",
             mean(each["unknown"] for each in some),
-            mean(strangers.values()),
-            mean([min(strangers.values())]),
-            mean([blank]),
+            *unknown_strangers(some),
             f"{sum(each['changed'] for each in some)} of {len(some)}",
         )
 
@@ -175,10 +229,8 @@ def report(found, searches):
         ]
         return f"{paired(*zip(*pairs, strict=True)) or 'none'}, in {len(pairs)} pairs" if pairs[1:] else "–"
 
-    def searches_of(name, count):
-        return [each for key, each in searches.items() if re.match(f"ktgraph {name} {count} ", key)]
-
-    rows = {name: searches_of(name, ".*") for name in SETS} | {"whole tiles": cells("tiles", "tiles")}
+    usual = {name: some for name in SETS if (some := cells("usual", name))}
+    rows = usual | {"whole tiles": cells("tiles", "tiles")}
     table(("", "Reported", "Width", "Test", "Held"), (scores(*row) for row in rows.items() if row[1]))
     header = (
         "Accuracy",
@@ -190,11 +242,13 @@ def report(found, searches):
         "Least",
         "Blank",
     )
-    cases = ((name, count) for name in SETS for count in (*LABELS, ".*"))
-    table(
-        ("", *header, "Change reported"),
-        (answers(case, some) for case in cases if (some := searches_of(*case))),
+    table(("", *header, "Change reported"), itertools.starmap(answers, usual.items()))
+    rows = (
+        (name, mean(each["unknown"] for each in some), *unknown_strangers(some))
+        for name in SETS
+        if (some := cells("pixels", name))
     )
+    table(("With no backbone", *header[4:]), rows)
     rows = (suspects(name, some) for name in SETS if (some := cells("labels", name)))
     table(("", "Planted", "Found by ktgraph", "By cleanlab", "Listed in a search"), rows)
     print(f"\nThe clothing's gain from --copies pixels: {against_usual('ungrouped')}")

@@ -16,6 +16,7 @@ from ktgraph.analysis.intervals import Validation, interval
 from ktgraph.inference.findings import change_notes
 from ktgraph.models.calibration import Calibration
 from ktgraph.searching import coordinator
+from ktgraph.training.prevalence import mixture
 
 STEPPED = samples.QUICK | {"steps": 60, "batch_size": 16}
 
@@ -42,6 +43,22 @@ def test_a_few_right_answers_prove_little_and_a_group_counts_once():
 
     assert surest(torch.arange(4)) <= 0.9 < 0.99 < surest(torch.arange(400))
     assert surest(torch.arange(400) % 4) == pytest.approx(surest(torch.arange(4)))
+
+
+def test_the_classes_shares_of_the_pool_are_estimated_from_even_labels():
+    generator, shares = torch.Generator().manual_seed(0), torch.tensor([0.7, 0.2, 0.1])
+    means, labels = torch.randn(3, 200, generator=generator) / 30, torch.arange(90) % 3
+    features = (means - shares @ means)[labels] + torch.randn(90, 200, generator=generator) / 20
+    torch.testing.assert_close(mixture(features, labels, torch.arange(90), 3), shares, atol=0.1, rtol=0)
+
+
+def test_confidence_falls_if_the_class_that_the_model_gets_wrong_is_the_common_one():
+    truth = torch.arange(400) % 2
+    predicted = torch.where(torch.arange(400) % 4 == 0, 1, truth)  # half of class 0 is missed
+    logits, groups = torch.nn.functional.one_hot(predicted).float(), torch.arange(400)
+    for shares, accuracy in ((None, 0.75), (torch.tensor([0.8, 0.2]), 0.6)):
+        found = Calibration.fit(logits, truth, groups, shares)(logits).exp().amax(1)
+        assert float(found.mean()) == pytest.approx(accuracy, abs=0.03)
 
 
 def test_a_class_that_nothing_validates_widens_the_interval_by_its_share(tmp_path):

@@ -115,9 +115,7 @@ class FeatureInput(Input):
     form: Literal["raw", "standardised", "whitened"]  # a finished head standardises them in its own way
 
     def standardise(self, data: FoldData) -> list[Standardise]:
-        whitens = self.form == "whitened"
-        count = 1 if whitens else len(self.layers)
-        return [data.standardise(layer, whitens=whitens, layers=count) for layer in self.layers]
+        return [data.standardise(layer, whitens=False, layers=len(self.layers)) for layer in self.layers]
 
     def read(self, data: FoldData, rows: Indices, views: Indices | int = 0) -> Tensor:
         if self.form == "whitened":  # a solved head knows each image as it is, and no other view

@@ -18,12 +18,19 @@ class Calibration(nn.Module):
         self.sharpness, self.doubt = (nn.Buffer(torch.tensor(each)) for each in (sharpness, doubt))
 
     @classmethod
-    def fit(cls, logits: Tensor, truth: Tensor, groups: Tensor) -> Self:
-        """On images whose labels played no part in their logits. A group counts as one image."""
+    def fit(cls, logits: Tensor, truth: Tensor, groups: Tensor, shares: Tensor | None = None) -> Self:
+        """On images whose labels played no part in their logits. A group counts as one image.
+
+        `shares` are the classes' among new images, if they are not as among these.
+        """
         _, numbers, sizes = groups.unique(return_inverse=True, return_counts=True)
         doubt = DOUBTFUL_IMAGES / (len(sizes) + IMAGINED_IMAGES)
+        worth = 1 / sizes[numbers]
+        if shares is not None:
+            ratios = (shares / truth.bincount(worth, len(shares)))[truth]
+            worth = worth * ratios * (worth @ ratios) / (worth @ ratios**2)  # uneven weights tell less
         fits = [
-            (cls(each, doubt)(logits).gather(1, truth[:, None])[:, 0] / sizes[numbers]).sum()
+            (cls(each, doubt)(logits).gather(1, truth[:, None])[:, 0] * worth).sum()
             for each in LOG_SHARPNESSES.exp().tolist()
         ]
         below = (torch.stack(fits) - LOG_SHARPNESSES**2 / 2).softmax(0).cumsum(0)

@@ -12,6 +12,7 @@ from ktgraph.engine.jobs import Job, Outcome
 from ktgraph.engine.targets import targets_of
 from ktgraph.engine.trainer import ALL_LABELS
 from ktgraph.graph.files import to_dict
+from ktgraph.models.weights import State
 from ktgraph.searching.coordinator import Coordinator, all_failed
 from ktgraph.searching.finalists import Choice, Finalist, by_task
 from ktgraph.searching.finals import Finals
@@ -108,49 +109,25 @@ def _conclude(
 def _deliver(
     coordinator: Coordinator, prepared: Prepared[StudyManifest], choice: Choice, compared: Sequence[Finalist]
 ) -> dict[str, Any]:
-    """It also has the `compared` finalists tested, after training them on all labels too where that is cheap."""
+    """It also has the `compared` finalists tested."""
     state, files, trainer = coordinator.state, coordinator.files, coordinator.trainer
     trials, allocation = (
         [each.trials[choice.seed] for each in choice.members],
         coordinator.executor.allocation,
     )
-    notes, fold = (
-        _notes_on_finals(choice.members[0].trials, coordinator.finals_size.seeds, is_solved=state.is_solved),
-        0,
+    notes = _notes_on_finals(
+        choice.members[0].trials, coordinator.finals_size.seeds, is_solved=state.is_solved
     )
     if choice.flattery >= 0.001:
         notes.append(
             f"The delivered model's score is {100 * choice.flattery:.1f} points under what was measured, to allow "
             "for its having been chosen on the same images."
         )
-    weights = scored = {trial.graph_key: files.kept(trial)[1] for trial in trials}
-    if labels := prepared.splits.all_labels:
-        beside = [
-            each.trials[choice.seed] for each in compared if coordinator.blends and len(prepared.splits.test)
-        ]
-        again = list(dict.fromkeys([*trials, *beside]))
-        graphs, places = (
-            [state.graphs[t.graph_key] for t in again],
-            [files.checkpoint(t, REFIT) for t in again],
-        )
-        note = "Training again on all labels did not finish, so the model is one of those that were scored."
-        if outcomes := coordinator.alone(
-            Job(graphs, places, again[0].seed, state.steps, state.steps, [ALL_LABELS])
-        ):
-            fold, weights = (
-                ALL_LABELS,
-                {t.graph_key: each.weights for t, each in zip(again, outcomes, strict=True)},
-            )
-            note = f"The delivered model was then trained again on all {len(labels.labelled):,} labels."
-            note += " The scores were measured before that"
-            note += (
-                ", and so were the others' test accuracies."
-                if len(prepared.splits.test) and not beside
-                else "."
-            )
-        notes.append(note)
+    scored = {trial.graph_key: files.kept(trial)[1] for trial in trials}
+    again, more_notes = _on_all_labels(coordinator, trials, [each.trials[choice.seed] for each in compared])
+    fold, weights = (ALL_LABELS, again) if again else (0, scored)
     for finalist in compared:
-        finalist.test(weights.get(finalist.key) if fold == ALL_LABELS else None)
+        finalist.test(again.get(finalist.key))
     graphs, first = [state.graphs[key] for key in choice.shares], trials[0]
     shares = choice.shares.items()
     targets, scored_targets = (
@@ -171,8 +148,34 @@ def _deliver(
     more = {"members": members} | ({} if coordinator.stored.data_sets else {"score": choice.entry()["score"]})
     with replacing_winner(files.folder) as folder:
         winner = Winner(graphs, targets, outcome, fold, scored_targets)
-        result = deliver(folder, trainer, prepared.setup.backbones, winner, manifest, notes, **more)
+        result = deliver(
+            folder, trainer, prepared.setup.backbones, winner, manifest, notes + more_notes, **more
+        )
     return result | {"on_all_labels": fold == ALL_LABELS}
+
+
+def _on_all_labels(
+    coordinator: Coordinator, trials: Sequence[Trial], compared: Sequence[Trial]
+) -> tuple[dict[str, State], list[str]]:
+    """Weights by graph key, and notes. The `compared` are trained again too, where that is cheap."""
+    state, splits = coordinator.state, coordinator.trainer.splits
+    if not splits.all_labels:
+        return {}, []
+    beside = compared if coordinator.blends and len(splits.test) else []
+    again = list(dict.fromkeys([*trials, *beside]))
+    graphs = [state.graphs[trial.graph_key] for trial in again]
+    places = [coordinator.files.checkpoint(trial, REFIT) for trial in again]
+    outcomes = coordinator.alone(Job(graphs, places, again[0].seed, state.steps, state.steps, [ALL_LABELS]))
+    if not outcomes:
+        return {}, [
+            "Training again on all labels did not finish, so the model is one of those that were scored."
+        ]
+    others = ", and so were the others' test accuracies" * bool(len(splits.test) and not beside)
+    note = (
+        f"The delivered model was then trained again on all {len(splits.all_labels.labelled):,} labels. "
+        f"The scores were measured before that{others}."
+    )
+    return {trial.graph_key: each.weights for trial, each in zip(again, outcomes, strict=True)}, [note]
 
 
 def _notes_on_finals(trials: list[Trial], seeds_wanted: int, *, is_solved: bool) -> list[str]:

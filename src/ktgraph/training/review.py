@@ -15,9 +15,9 @@ from ktgraph.engine.targets import Target
 from ktgraph.engine.trainer import Trainer
 from ktgraph.inference.findings import mistakes
 from ktgraph.models.calibration import Calibration
-from ktgraph.models.familiarity import outputs
-from ktgraph.models.layout import OUTPUT
 from ktgraph.training.assembly import assemble, logits_of
+from ktgraph.training.prevalence import pool_shares
+from ktgraph.training.screening import cached_outputs
 from ktgraph.utils.hashing import Indices
 
 MOST_LISTED = 1000
@@ -32,9 +32,9 @@ class Judged(NamedTuple):
     rows: Indices
     logits: Tensor
 
-    def calibration(self, splits: Splits) -> Calibration:
+    def calibration(self, splits: Splits, shares: Tensor | None = None) -> Calibration:
         truth, groups = (torch.from_numpy(each[self.rows]) for each in (splits.labels, splits.groups))
-        return Calibration.fit(self.logits, truth, groups)
+        return Calibration.fit(self.logits, truth, groups, shares)
 
 
 def review(
@@ -47,7 +47,8 @@ def review(
     else:
         rows = _sample(splits, splits.folds[0].val)
         held_out = Judged(rows, logits_of(trainer, assemble(trainer, scored), rows))
-    calibration = held_out.calibration(splits)
+    # A validation split of the data's own is taken to be like new images.
+    calibration = held_out.calibration(splits, pool_shares(trainer) if splits.all_labels else None)
     judged = [held_out._replace(logits=calibration(held_out.logits))]
     if trainer.features and len(rest := np.setdiff1d(splits.labelled, held_out.rows)):
         judged.append(_by_regression(trainer, rest))
@@ -82,10 +83,8 @@ def _suspects(splits: Splits, judged: Sequence[Judged]) -> list[dict[str, str]]:
 
 def _by_regression(trainer: Trainer, wanted: Indices) -> Judged:
     """For labels that every model trained on: ridge regression on the backbones' outputs, in folds of its own."""
-    splits, layers = trainer.splits, [each for each in trainer.models.layers if each.name == OUTPUT]
-    rows = _sample(splits, splits.labelled)
-    tables = {each.backbone: trainer.features[each.backbone][0, rows, : each.width] for each in layers}
-    x = outputs({key: torch.from_numpy(table) for key, table in tables.items()}, layers)
+    splits, rows = trainer.splits, _sample(trainer.splits, trainer.splits.labelled)
+    x = cached_outputs(trainer.features, trainer.models.layers, rows)
     x, labels = F.normalize(x - x.mean(0)), torch.from_numpy(splits.labels[rows])
     weighted = x * (len(x) / len(splits.classes) / labels.bincount()[labels])[:, None]
     targets = F.one_hot(labels, len(splits.classes)).float() - 1 / len(splits.classes)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ktgraph.data.splits import Splits
 from ktgraph.models.familiarity import distances, farthest_known, outputs
@@ -23,11 +24,8 @@ def without_unrelated(splits: Splits, features: Mapping[str, Any], layers: Seque
     own, pool = (splits.all_labels or splits).labelled, splits.unlabelled
     if not len(pool):
         return splits
-    rows, layers = np.concatenate([own, pool]), [layer for layer in layers if layer.name == OUTPUT]
-    tables = {
-        each.backbone: torch.from_numpy(features[each.backbone][0, rows, : each.width]) for each in layers
-    }
-    described, groups = outputs(tables, layers), torch.from_numpy(splits.groups[rows])
+    rows = np.concatenate([own, pool])
+    described, groups = cached_outputs(features, layers, rows), torch.from_numpy(splits.groups[rows])
 
     def sample(places: Indices) -> Indices:
         return places[np.argsort(splits.digests[rows[places]])[:MOST_COMPARED]]
@@ -39,15 +37,23 @@ def without_unrelated(splits: Splits, features: Mapping[str, Any], layers: Seque
         known, rest = sample(np.flatnonzero(is_related)), np.flatnonzero(~is_related)
         asked = np.concatenate([known, rest])
         found = distances(described[asked], described[known], groups[asked], groups[known])
-        is_related[rest] = near = (
-            found[len(known) :] <= LENIENCY * farthest_known(found[: len(known)])
-        ).numpy()
+        limit = LENIENCY * farthest_known(found[: len(known)])
+        is_related[rest] = near = (found[len(known) :] <= limit).numpy()
         if near.all() or not near.any():
             break
     if is_related.all():
         return splits
     say(*screening_notes(splits := splits.without(rows[~is_related], UNRELATED)))
     return splits
+
+
+def cached_outputs(features: Mapping[str, Any], layers: Sequence[Layer], rows: Indices) -> Tensor:
+    """Of all the backbones, on the host."""
+    layers = [layer for layer in layers if layer.name == OUTPUT]
+    tables = {
+        each.backbone: torch.from_numpy(features[each.backbone][0, rows, each.columns]) for each in layers
+    }
+    return outputs(tables, layers)
 
 
 def screening_notes(splits: Splits) -> list[str]:
