@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,12 @@ import torch
 import ktgraph
 from ktgraph.config.options import TrainOptions, checked
 from ktgraph.engine.clock import Clock
-from ktgraph.engine.cohort import Cohort
+from ktgraph.engine.cohort import Cohort, as_trained
 from ktgraph.engine.jobs import Job, run_job
 from ktgraph.engine.optimisers import schedule
 from ktgraph.engine.plan import TENSORS, merge, plan_of
+from ktgraph.engine.step import Batch
+from ktgraph.engine.trainer import Trainer
 from ktgraph.execution import pace
 from ktgraph.graph.canonical import canonical
 from ktgraph.inputs.augment import COLUMNS, augment
@@ -66,6 +69,19 @@ class Engine:
         plans, steps = list(map(plan_of, self._forms(graphs))), self.settings.steps
         cohort = self.trainer.cohort(plans, 0, self.settings.seed, steps, 1, {})
         return lambda: cohort.advance(steps)
+
+    def on(self, device):
+        trainer, self.settings = self.trainer, replace(self.settings, device=device)
+        self.trainer = Trainer(trainer.models, self.settings, trainer.splits, trainer.features)
+        return self
+
+    def step_alone(self, *graphs):
+        """A function that takes one step on a batch that is ready. Teachers and solved nodes stay untrained."""
+        plans = [as_trained(plan_of(form), self.settings) for form in self._forms(graphs)]
+        stacks, data = list(self.trainer._stacks(merge(plans), 0)), self.trainer.data[0]
+        cohort = Cohort(plans, stacks, data, None, self.settings, 0, 1, 1)
+        batch = Batch(*cohort.batches.at(0, 1), cohort._schedule[0])
+        return lambda: cohort._step(batch)
 
     def network(self, init=0):
         """With the initial weights of the target, or of an auxiliary node."""

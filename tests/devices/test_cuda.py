@@ -6,7 +6,8 @@ from internals import Engine, assert_same_weights, augmented, with_dropout
 
 import ktgraph
 from ktgraph.config.images import AUGMENTATIONS
-from ktgraph.engine import cohort
+from ktgraph.devices.kinds import Cuda
+from ktgraph.graph import gates
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 METHODS = list(ktgraph.known_methods())
@@ -34,15 +35,76 @@ def test_training_on_the_device_is_that_on_the_cpu(method):
     assert_same_weights(there.weights, here.weights, ROUNDING)
 
 
+@pytest.fixture
+def replays(monkeypatch):
+    """Each graph that is replayed, once for each time."""
+    found, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: found.append(graph) or replay(graph))
+    return found
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("model", ["tiny", "wrn28_2"])
-def test_captured_equals_uncaptured(model, precision, monkeypatch, capsys):
-    engine = Engine(model=model, precision=precision, **ON_GPU)
+@pytest.mark.parametrize(
+    ("model", "optimiser"), [("tiny", "sgd"), ("tiny", "muon"), ("tiny", "adamw"), ("wrn28_2", "muon")]
+)
+def test_captured_equals_uncaptured(model, optimiser, precision, replays, monkeypatch, capsys):
+    engine = Engine(model=model, optimiser=optimiser, precision=precision, **ON_GPU)
     captured = engine.train(*METHODS)
     assert "uncaptured" not in capsys.readouterr().err
-    monkeypatch.setattr(cohort, "Replayed", lambda step, recorder: step)
+    assert replays.count(replays[-1]) == ON_GPU["steps"]  # those that are checked, and the rest
+    monkeypatch.setattr(Cuda, "recorder", lambda *_: None)
     for one, other in zip(captured, engine.train(*METHODS), strict=True):
         assert_same_weights(one.weights, other.weights, ROUNDING)
+
+
+@pytest.mark.parametrize("fault", ["frozen", "read"])
+def test_a_step_that_cannot_be_replayed_runs_plainly(fault, monkeypatch, capsys):
+    graph = ktgraph.load_graph("supervised").with_edge(
+        "target", "target", loss="pseudo", gate="threshold", view="weak"
+    )
+    engine, seen = Engine(**ON_GPU), []
+
+    def gate(signal):
+        """Shut in the first step alone, which it knows by a read or by Python's memory."""
+        if fault == "read":
+            return signal.progress.new_ones(()) * (signal.progress.item() > 0)
+        seen.append(None)
+        return signal.progress.new_ones(()) * (len(seen) > 2)  # there is a rehearsal
+
+    monkeypatch.setitem(gates.GATES, "threshold", gate)
+    (fallen_back,) = engine.train(graph)
+    assert "uncaptured" in capsys.readouterr().err
+    seen.clear()
+    monkeypatch.setattr(Cuda, "recorder", lambda *_: None)
+    assert_same_weights(fallen_back.weights, engine.train(graph)[0].weights, ROUNDING)
+    monkeypatch.undo()
+    Engine(**ON_GPU).train("fixmatch")
+    assert "uncaptured" not in capsys.readouterr().err
+
+
+def test_folds_share_their_memory_and_not_their_results(replays):
+    engine = Engine(samples.images(60), cross_validate=True, model="wrn28_2", **ON_GPU)
+    folds = range(len(engine.trainer.folds))
+    (together,) = engine.train("mean-teacher", folds=folds)
+    assert len(set(replays)) == len(folds) > 1
+    assert len({graph.pool() for graph in replays}) == 1
+    apart = [engine.train("mean-teacher", folds=[fold])[0].answers.margins for fold in folds]
+    np.testing.assert_allclose(together.answers.margins, np.concatenate(apart), atol=0.02)
+
+
+def test_a_worker_that_breaks_its_device_is_replaced(tmp_path):
+    @ktgraph.register_gate
+    def out_of_bounds(signal):
+        return signal.confidence[(signal.progress * 1e6).long() * signal.confidence.is_cuda]
+
+    space = ktgraph.load_space("semi-supervised", nodes=1)
+    space = space.with_choices({"target-to-target.gate": ("out_of_bounds", "through", "cutoff")})
+    options = samples.SEARCH | {"device": "cuda", "strategy": "random", "trials": 9, "finals": 0}
+    study = ktgraph.search(samples.splits(), out=tmp_path, space=space, workers=2, **options)
+    states = {"out_of_bounds" in str(each["graph"]): set() for each in study.trials()}
+    for each in study.trials():
+        states["out_of_bounds" in str(each["graph"])].add(each["state"])
+    assert states == {True: {"failed"}, False: {"complete"}}
 
 
 @pytest.mark.parametrize("model", ["tiny", "wrn28_2", with_dropout])

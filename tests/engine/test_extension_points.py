@@ -59,7 +59,7 @@ def test_a_new_kind_of_node_trains_in_a_cohort_and_resumes(graph_file):
 
 
 def adagrad(parameters, lr, now, settings):
-    for value, (squares,), _ in parameters:
+    for value, (squares,), *_ in parameters:
         value -= lr * value.grad / (squares.addcmul_(value.grad, value.grad).sqrt() + 1e-3)
 
 

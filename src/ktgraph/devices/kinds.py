@@ -1,9 +1,10 @@
 """A class for each kind of device. What it answers follows from the hardware, never from a stopwatch."""
 
 import math
+import re
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar
 
@@ -12,9 +13,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ktgraph.devices.limits import host_memory, usable_cores
+from ktgraph.devices.recording import CudaRecorder, Recorder
+from ktgraph.utils.console import say
 from ktgraph.utils.errors import InputError
 
 INT8_GAIN = 1.5
+MOST_PINNED_BYTES = 1 << 24
 BF16_WORK = 1e4  # for smaller models, converting costs a CPU more than it saves
 # Beyond the second, Python's share of small models is spread thin, and more would only hold memory.
 CPU_COHORT_BYTES, CPU_COHORT_BYTES_OF_SMALL_MODELS = 1.5e9, 0.2e9
@@ -65,8 +69,23 @@ class Device(ABC):
     def synchronize(self) -> None:
         torch.get_device_module(self.torch).synchronize(self.torch)
 
-    def streams(self, count: int) -> "Streams":
-        return Streams()
+    def is_broken(self) -> bool:
+        """After an assertion or a bad address in a kernel, CUDA refuses all work until the process ends."""
+        try:
+            self.synchronize()
+        except RuntimeError:
+            return True
+        return False
+
+    def free_memory(self) -> int:
+        """What no process holds now."""
+        return self.memory()
+
+    def recorder(self, networks: int) -> Recorder | None:
+        return None
+
+    def training(self) -> AbstractContextManager[Any]:
+        return nullcontext()
 
     def put(self, array: NDArray[Any]) -> Tensor:
         return to_device(array, self.torch)
@@ -138,7 +157,15 @@ class Cuda(Device):
     @staticmethod
     def names() -> list[str]:
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        return ["cuda", *(f"cuda:{index}" for index in range(count))] if count else []
+        usable = [f"cuda:{card}" for card in range(count) if _has_kernels(card)]
+        if len(usable) < count:
+            say(
+                "This build of PyTorch has no kernels for a GPU here. pytorch.org has builds for older cards."
+            )
+        return ["cuda"] * (0 < len(usable) == count) + usable
+
+    def free_memory(self) -> int:
+        return torch.cuda.mem_get_info(self._index)[0]
 
     def memory(self) -> int:
         return torch.cuda.get_device_properties(self.torch).total_memory
@@ -150,30 +177,40 @@ class Cuda(Device):
         return torch.cuda.get_device_capability(self.torch)[0] >= 8
 
     def generator(self) -> torch.Generator:
-        index = torch.cuda.current_device() if self.torch.index is None else self.torch.index
-        return torch.cuda.default_generators[index]
+        return torch.cuda.default_generators[self._index]
 
-    def streams(self, count: int) -> "Streams":
-        return Streams([torch.cuda.Stream(self.torch) for _ in range(count)] if count > 1 else [])
+    def recorder(self, networks: int) -> Recorder:
+        return CudaRecorder(self._index, networks)
 
-
-class Streams:
-    """Lets several networks of a step run side by side. With no streams, they run in turn."""
-
-    def __init__(self, streams: Sequence[torch.cuda.Stream] = ()) -> None:
-        self._streams = streams
+    def training(self) -> AbstractContextManager[Any]:
+        """A run repeats a few shapes many times, so it pays to try each kernel on them."""
+        return _cudnn(benchmark=True)
 
     @contextmanager
-    def forked(self) -> Iterator[None]:
-        """Work on the streams starts after what came before the block, and ends before what follows it."""
-        for stream in self._streams:
-            stream.wait_stream(torch.cuda.current_stream(stream.device))
-        yield
-        for stream in self._streams:
-            torch.cuda.current_stream(stream.device).wait_stream(stream)
+    def autocast(self, precision: str) -> Iterator[None]:
+        with _cudnn(torch.backends.cudnn.benchmark), super().autocast(precision):
+            yield
 
-    def on(self, place: int) -> AbstractContextManager[Any]:
-        return torch.cuda.stream(self._streams[place]) if self._streams else nullcontext()
+    @property
+    def _index(self) -> int:
+        return torch.cuda.current_device() if self.torch.index is None else self.torch.index
+
+
+def _cudnn(benchmark: bool) -> AbstractContextManager[Any]:
+    """Left to itself, PyTorch rounds fp32 convolutions to TF32."""
+    cudnn = torch.backends.cudnn
+    return cudnn.flags(cudnn.enabled, benchmark, deterministic=cudnn.deterministic, allow_tf32=False)
+
+
+def _has_kernels(card: int) -> bool:
+    """Machine code serves later cards of its own generation, and PTX serves all later ones."""
+    major, minor = torch.cuda.get_device_capability(card)
+    built = (re.fullmatch(r"(sm|compute)_(\d+)(\d)\D*", name) for name in torch.cuda.get_arch_list())
+    versions = [(each[1], int(each[2]), int(each[3])) for each in built if each]
+    return not versions or any(  # a build for AMD's cards names them otherwise
+        (first, second) <= (major, minor) and (kind == "compute" or first == major)
+        for kind, first, second in versions
+    )
 
 
 DEVICES: dict[str, type[Device]] = {"cuda": Cuda, "cpu": Cpu}  # the first that a machine has is its default
@@ -199,4 +236,7 @@ def choose_device(wanted: str | None) -> str:
 def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # it is only read
-        return torch.from_numpy(array).to(device, non_blocking=True)
+        tensor = torch.from_numpy(array)
+    if device.type == "cuda" and array.nbytes < MOST_PINNED_BYTES:  # or the copy waits for all queued steps
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

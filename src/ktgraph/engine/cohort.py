@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ktgraph.config.options import Settings
-from ktgraph.engine.capture import CudaRecorder, Replayed
-from ktgraph.engine.objective import RunContext, has_own_code
+from ktgraph.engine.capture import Replayed, can_be_captured
+from ktgraph.engine.objective import RunContext
 from ktgraph.engine.optimisers import running_momentum, schedule
 from ktgraph.engine.plan import Plan, average_key, learning_edges, merge, with_average
 from ktgraph.engine.scoring import Answers, logits_of
@@ -76,9 +76,14 @@ class Cohort:
             merged, solver, self._places, steps, lambda stack, rows: logits_of(stack, data, rows, settings)
         )
         self._run: Callable[[Batch], None] = self._step
-        own_code = any(map(has_own_code, edges))
-        if data.device.can_capture and all(stack.model.can_be_captured for stack in stacks) and not own_code:
-            self._run = Replayed(self._step, CudaRecorder(data.device.torch))
+        if can_be_captured(merged, (each.model for each in stacks)) and (
+            recorder := data.device.recorder(len(stacks))
+        ):
+            self._run = Replayed(self._step, recorder)
+
+    @property
+    def is_captured(self) -> bool:
+        return isinstance(self._run, Replayed) and self._run.is_captured
 
     def advance(self, stop: int) -> None:
         """Take one step of a stretch that ends at `stop`."""

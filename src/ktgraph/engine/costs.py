@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from ktgraph.config.options import Settings
 from ktgraph.devices.kinds import device_named
+from ktgraph.engine.capture import can_be_captured
 from ktgraph.engine.factory import ModelFactory
 from ktgraph.engine.plan import Plan, PlannedNode
 from ktgraph.engine.solving.refits import REFITS
@@ -15,6 +16,7 @@ from ktgraph.graph.graph import PAIR
 from ktgraph.models.projector import projector_work
 
 SECONDS_PER_CALL = 30e-6  # Python's share of one pass through one layer
+SECONDS_PER_REPLAYED_CALL = 3e-6
 SECONDS_PER_AUGMENTED_VALUE, SECONDS_PER_LOGIT = (
     2e-9,
     5e-9,
@@ -65,8 +67,13 @@ class Costs:
         calls = sum(stacks.values()) + 6 * len({edge[2:5] for edge in plan.edges}) + 8
         images = self._images(tensors) + 3 * self._images(tensors & {"strong", PAIR})
         each_value = SECONDS_PER_AUGMENTED_VALUE / self.device.elementwise_speed
-        overhead = SECONDS_PER_CALL * calls + each_value * (math.prod(self.models.pixels.shape) * images)
+        each_call = SECONDS_PER_REPLAYED_CALL if self.is_captured(plan) else SECONDS_PER_CALL
+        overhead = each_call * calls + each_value * (math.prod(self.models.pixels.shape) * images)
         return self.work_seconds(plan) + overhead
+
+    def is_captured(self, plan: Plan) -> bool:
+        models = (self.models.model(node.model) for node in plan.nodes.values())
+        return self.device.can_capture and can_be_captured(plan, models)
 
     def solve_seconds(self, plan: Plan, labelled: int, pool: int) -> float:
         """Of its solved nodes on one fold, once the similarities of the images are known."""

@@ -50,13 +50,13 @@ class GateGroup:
     """One gate for several edges of a view, and all that it keeps for them. A user's serves one edge."""
 
     def __init__(self, edges: Sequence[Edge], run: RunContext) -> None:
-        self.edges, self._run, self._memory = edges, run, gates.Memory()
+        self.edges, self._run, self.memory = edges, run, gates.Memory()
         view = edges[0].view
         if edges[0].gate not in gates.IGNORE_SOURCE:
             blank = torch.zeros(len(edges), run.examples[view], run.classes, device=run.device)
             zeros = blank[0, :, 0].long()
             self(blank.log_softmax(-1), StepContext(zeros, {view: zeros}, blank.new_zeros(())))
-        self._memory.end_rehearsal()
+        self.memory.end_rehearsal()
 
     def __call__(self, source: Tensor, now: StepContext) -> Tensor:
         """From edges × examples × classes to edges × examples."""
@@ -69,7 +69,7 @@ class GateGroup:
             now.images.get(edge.view),
             run.images[edge.view],
             run.momentum,
-            self._memory,
+            self.memory,
             edge.share,
         )
         return gates.GATES[edge.gate](signal).float().expand(source.shape[:2])
@@ -77,7 +77,7 @@ class GateGroup:
     def state(self, edge: Edge) -> dict[str, Tensor]:
         row = ... if len(self.edges) == 1 else self.edges.index(edge)
         return {
-            f"{digest(edge.identity)}/gate:{name}": kept[row] for name, kept in self._memory.tensors.items()
+            f"{digest(edge.identity)}/gate:{name}": kept[row] for name, kept in self.memory.tensors.items()
         }
 
 
@@ -137,6 +137,10 @@ class Objective:
         results = [group(taught, received, now) for group in self._groups]
         each_loss, pass_rate = (torch.cat(column) for column in zip(*results, strict=True))
         return each_loss @ self._weights, torch.stack([each_loss.detach(), pass_rate], 1)
+
+    def changing(self) -> list[Tensor]:
+        gates = (gate for group in self._groups for gate in group.gates)
+        return [tensor for gate in gates for tensor in gate.memory.tensors.values()]
 
     def state(self, edge: Edge) -> dict[str, Tensor]:
         """Live views of what the edge's gate keeps."""

@@ -45,10 +45,12 @@ class NodeStack:
             if not self.is_trained:
                 part.requires_grad_(False)
             self.weights |= part.state_dict(prefix=prefix)
-            for name, value in part.named_parameters():
+            named = list(part.named_parameters())
+            for place, (name, value) in enumerate(named, 1):
                 if value.requires_grad:
                     own = {f"{slot}:{prefix}{name}": torch.zeros_like(value) for slot in optimiser.slots}
-                    self.parameters.append(Parameter(value, list(own.values()), len(nodes)))
+                    depth = place / len(named) if model.is_published and part is module else None
+                    self.parameters.append(Parameter(value, list(own.values()), len(nodes), depth))
                     slots |= own
         self._all = self.weights | slots
         self._statistics = list(module.buffers()) if train_mode else []
@@ -80,6 +82,14 @@ class NodeStack:
         if len(self.nodes) == 1:
             return dict(tensors)
         return {name: value.unflatten(0, (len(self.nodes), -1))[position] for name, value in tensors.items()}
+
+    def changing(self) -> list[list[Tensor]]:
+        """All that a step changes, in groups that change at a like pace."""
+        if self.nodes[0].node.is_frozen:
+            return []
+        statistics = dict(self.module.named_buffers())
+        weights = [value for name, value in self.weights.items() if name not in statistics]
+        return [weights, self._statistics, [slot for each in self.parameters for slot in each.state]]
 
     def load(self, position: int, weights: Mapping[str, Tensor]) -> None:
         for name, value in self.state(position, with_slots=False).items():

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ktgraph.config.options import Settings
 from ktgraph.devices.kinds import device_named
+from ktgraph.devices.recording import NO_STREAMS, Streams
 from ktgraph.engine.objective import Objective, Rows, RunContext, StepContext, other_draw
 from ktgraph.engine.optimisers import OPTIMISERS, Moment, Parameter
 from ktgraph.engine.plan import CLASSES, PREDICTION, PROJECTION, TENSORS, Plan, source_tensor
@@ -45,7 +46,6 @@ class Step:
         self.number = 0  # only dropout's seed reads it, and a step with dropout is never captured
         self._stacks, self._settings, self._seed = stacks, settings, seed
         self._device = device_named(settings.device)
-        self._streams = self._device.streams(len(stacks))
         self._classes = torch.arange(run.classes, device=run.device)
         sources, receivers = _rows(stacks)
         self._blends = _blends(plan, sources, run.device)
@@ -58,20 +58,29 @@ class Step:
                 self._by_rates[settings.lr_of(stack.model) * node.lr, own] += stack.parameters
         self._followers = _followers(stacks)
 
-    def __call__(self, batch: Batch) -> None:
+    def __call__(self, batch: Batch, streams: Streams = NO_STREAMS) -> None:
+        with self._device.training():
+            self._take(batch, streams)
+
+    def changing(self) -> list[list[Tensor]]:
+        """All that a step changes, in groups that change at a like pace."""
+        groups = [group for stack in self._stacks for group in stack.changing()]
+        return [*groups, [self.totals], self.objective.changing()]
+
+    def _take(self, batch: Batch, streams: Streams) -> None:
         now, optimiser = Moment(*batch.now), OPTIMISERS[self._settings.optimiser]
         for parameter in itertools.chain(*self._by_rates.values()):
             parameter.value.grad = None
         inputs = self._inputs(batch)  # held until the step ends, as other streams read them
-        taught, received = self._forward(inputs, batch)
+        taught, received = self._forward(inputs, batch, streams)
         images = {view: numbers for (view, source), numbers in batch.inputs.items() if source is None}
         total, each_edge = self.objective(taught, received, StepContext(batch.labels, images, now.progress))
         total.backward()
         with torch.no_grad():
             self.totals += each_edge
             for (lr, settings), parameters in self._by_rates.items():
-                used = [each for each in parameters if each.value.grad is not None]
-                optimiser.update(used, lr * now.lr_factor, now, settings)
+                if used := [each for each in parameters if each.value.grad is not None]:
+                    optimiser.update(used, lr * now.lr_factor, now, settings)
             for node, (own, followed) in self._followers.items():
                 moves = torch._foreach_sub(followed, own)
                 torch._foreach_mul_(moves, node.rate(now.step, now.ema_rate))
@@ -92,25 +101,27 @@ class Step:
         name = self._seed, stack.nodes[0].model, stack.nodes[0].init, self.number, purpose
         return self._device.seeded(seed_of(*name)) if stack.model.is_random else nullcontext()
 
-    def _forward(self, inputs: Inputs, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def _forward(
+        self, inputs: Inputs, batch: Batch, streams: Streams
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The sources' and the receivers' log-probabilities by tensor, and their embeddings by output.
 
         They are nodes × classes × examples, so that sums over a few classes still fill a processor's vectors.
         """
         as_source: Outputs = defaultdict(list)
         as_receiver: Outputs = defaultdict(list)
-        with self._device.autocast(self._settings.precision), self._streams.forked():
+        with self._device.autocast(self._settings.precision), streams.forked():
             for place, stack in enumerate(self._stacks):
                 reads = stack.input, stack.model.starts_in_bf16
                 for name in stack.source_only:
-                    with self._streams.on(place), self._seeded(stack, name):
+                    with streams.on(place), self._seeded(stack, name):
                         logits, features = stack.teach(inputs[(name,), *reads])
                         as_source[name].append(logits.mT)
                         if name == PAIR:
                             _embed(stack, features, as_source, as_receiver)
                 if stack.receives:
                     sizes = list(map(self._settings.batch_of, stack.receives))
-                    with self._streams.on(place), self._seeded(stack, "receiver"):
+                    with streams.on(place), self._seeded(stack, "receiver"):
                         logits, features = stack(inputs[stack.receives, *reads])
                         if features is not None and PAIR in stack.receives:  # it is the last tensor
                             _embed(stack, features[-sizes[-1] :], as_source, as_receiver)

@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from ktgraph.analysis.intervals import Validation
 from ktgraph.config.options import Settings
 from ktgraph.data.splits import Fold, Splits
-from ktgraph.devices.kinds import CPU, device_named
+from ktgraph.devices.kinds import device_named
 from ktgraph.devices.limits import keep_freed_memory
 from ktgraph.engine.cohort import Cohort, as_trained
 from ktgraph.engine.costs import Costs
@@ -23,7 +23,7 @@ from ktgraph.engine.plan import POOL_SOURCE, PREDICTION, Plan, PlannedNode, merg
 from ktgraph.engine.solving.solver import Solver
 from ktgraph.engine.stack import NodeStack
 from ktgraph.graph.nodes import RUN_PREFIX
-from ktgraph.inputs.kinds import FoldData
+from ktgraph.inputs.kinds import FoldData, Table
 from ktgraph.models.networks import placed
 from ktgraph.models.projector import build_projector
 from ktgraph.models.weights import State
@@ -57,10 +57,8 @@ class Trainer:
         self.label_sets, self.others = label_sets, others
         self.costs, self.device = Costs(models, settings), device_named(settings.device)
         keep_freed_memory()
-        self._pixels = (self.device if splits.images.nbytes < self.device.memory() / 4 else CPU).put(
-            splits.images
-        )
-        self._tables = {key: self.device.put(table) for key, table in features.items()}
+        self._pixels = Table(splits.images, self.device)
+        self._tables = {key: Table(table, self.device) for key, table in features.items()}
         self._memo: Memo = Memo(min(MOST_MEMO_BYTES, self.device.memory() / 10))
         self._take(splits)
         self.tasks = [self, *(self._with_labels(*each) for each in label_sets)]

@@ -17,6 +17,7 @@ from ktgraph.engine.trainer import Trainer
 from ktgraph.execution.tasks import Done, Failed, Fatal, Lost, Paused, Reply, Task, attempt
 from ktgraph.models.registry import find_model
 from ktgraph.models.weights import saved_step
+from ktgraph.utils.errors import InputError
 
 ATTEMPTS = 3  # of a single graph, with no progress in between
 POLL_SECONDS = 0.1
@@ -188,7 +189,14 @@ class InProcessExecutor(Executor):
         return not self._running
 
     def _collect(self, seconds: float) -> list[tuple[Task, Reply]]:
-        return [(task, attempt(self.trainer, task.work, self.clock)) for task in self._running]
+        replies = [(task, attempt(self.trainer, task.work, self.clock)) for task in self._running]
+        for _, reply in replies:
+            if isinstance(reply, Failed) and reply.broke_device:  # sound graphs would be recorded as failed
+                raise InputError(
+                    f"the GPU can do no more in this process, after {reply.cause}. Run the command again "
+                    "to resume. With --workers 2, a worker that fails so is replaced, and the work goes on."
+                )
+        return replies
 
     def _ask_to_stop(self) -> None:
         self._running.clear()

@@ -51,7 +51,9 @@ class LocalExecutor(Executor):
         for future in wait(self._tasks, seconds, FIRST_COMPLETED).done:
             number, task = self._tasks.pop(future)
             try:
-                replies.append((task, future.result()))
+                replies.append((task, reply := future.result()))
+                if isinstance(reply, Failed) and reply.broke_device:
+                    self._end(number)
             except BrokenExecutor as error:
                 self._end(number)
                 killed = "was killed, which usually means out of memory"

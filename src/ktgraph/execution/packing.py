@@ -23,6 +23,7 @@ def pack(costs: Costs, plans: Sequence[Plan], sharers: int = 1) -> list[list[int
     """The positions of each cohort's plans. So many workers as `sharers` use the device's memory at once."""
     all_stack = all(costs.models.model(node.model).stacks for plan in plans for node in plan.nodes.values())
     limit = costs.device.cohort_bytes(sharers, all_stack=all_stack)
+    captured = list(map(costs.is_captured, plans))  # one graph that cannot be would slow a whole cohort
     users = Counter(key for plan in plans for key in plan.nodes)
 
     def kinship(place: int) -> tuple:
@@ -33,14 +34,16 @@ def pack(costs: Costs, plans: Sequence[Plan], sharers: int = 1) -> list[list[int
             for key, node in plan.nodes.items()
             if users[key] > 1
         )
-        return shared[:1], [(n.model, n.receives, plan.source_only[n.key]) for n in plan.nodes.values()]
+        roles = [(node.model, node.receives, plan.source_only[key]) for key, node in plan.nodes.items()]
+        return captured[place], shared[:1], roles
 
     cohorts: list[list[int]] = []
     held: dict[str, int] = {}  # the bytes of each node of the last cohort
     for place in sorted(range(len(plans)), key=kinship):
         own = {key: costs.bytes_of(node) for key, node in plans[place].nodes.items()}
         held |= own
-        if not cohorts or len(cohorts[-1]) == MOST_GRAPHS or sum(held.values()) > limit:
+        is_alike = cohorts and captured[cohorts[-1][0]] == captured[place]
+        if not is_alike or len(cohorts[-1]) == MOST_GRAPHS or sum(held.values()) > limit:
             cohorts.append([])
             held = own
         cohorts[-1].append(place)

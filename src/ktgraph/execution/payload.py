@@ -45,14 +45,15 @@ class Payload:
                 raise InputError(f"it has ktgraph {__version__}, and the search has {self.version}")
             own_parts, data_sets = cloudpickle.loads(self.content)
             plugins.adopt(own_parts)
+            device = data_sets[0][1].device
             if unit is not None:
-                device_named(data_sets[0][1].device).use_unit(unit)
+                device_named(device := device.partition(":")[0]).use_unit(unit)
 
             def unpacked(number: int, others: Sequence[Trainer] = ()) -> Trainer:
                 models, settings, splits, label_sets = data_sets[number]
                 features = {each.key: arrays[f"{number}-{each.key}"] for each in models.backbones}
                 splits = replace(splits, images=arrays[f"{number}-{IMAGES}"])
-                return Trainer(models, settings, splits, features, label_sets, others)
+                return Trainer(models, replace(settings, device=device), splits, features, label_sets, others)
 
             return unpacked(0, list(map(unpacked, range(1, len(data_sets)))))
         except Exception as error:  # unpickling runs the user's code

@@ -41,7 +41,8 @@ class RayExecutor(Executor):
             num_cpus=self.allocation.threads,
             num_gpus=int(self._on_gpus),
             max_retries=0,  # we try again ourselves, from the last checkpoint
-            max_calls=0,  # or Ray would start a process for each task on a GPU
+            # A process stays on the first GPU that it used, and an error there may leave it useless.
+            max_calls=int(self._on_gpus),
         )(ray_worker.run_slice)
         self._tasks: dict[Any, Task] = {}
         self._teachers: dict[Path, Any] = {}

@@ -82,7 +82,7 @@ def run_slice(order: Order, files: Files) -> tuple[Reply, Files]:
 def _trainer(reference: Any) -> Trainer | Fatal:
     """The arrays are views of the machine's object store, which all its workers share."""
     payload, arrays = ray.get(reference)
-    return payload.trainer(arrays)
+    return payload.trainer(arrays, 0 if ray.get_gpu_ids() else None)  # Ray shows it one GPU
 
 
 def _moved(work: TaskWork, folder: Path) -> TaskWork:

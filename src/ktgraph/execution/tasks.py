@@ -63,6 +63,7 @@ class Failed:
     """The work itself may be the cause."""
 
     cause: str
+    broke_device: bool = False  # so its process can do no more
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def attempt(trainer: Trainer, work: TaskWork, clock: Clock) -> Reply:
             return Failed(OUT_OF_MEMORY)
         if isinstance(error, InputError) or (isinstance(error, OSError) and error.errno):
             return Fatal(error)
-        return Failed(cause_of(error))
+        return Failed(cause_of(error), trainer.device.is_broken())
 
 
 def attempt_in_worker(trainer: Trainer, work: TaskWork, threads: int, clock: Clock) -> Reply:

@@ -30,7 +30,8 @@ class Batches:
         values = max(
             (math.prod(source.shape) for _, source in needs if isinstance(source, PixelInput)), default=1
         )
-        self._block_steps = min(BLOCK_STEPS, max(1, BLOCK_VALUES // (values * settings.batch_of("pool"))))
+        most = BLOCK_VALUES * data.device.batch_scale
+        self._block_steps = min(BLOCK_STEPS, max(1, most // (values * settings.batch_of("pool"))))
         self._steps = range(0)
 
     def at(self, step: int, stop: int) -> tuple[dict[Need, Tensor], Tensor]:

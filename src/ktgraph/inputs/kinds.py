@@ -4,15 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ktgraph.config.options import Settings
 from ktgraph.data.splits import Fold, Splits
-from ktgraph.devices.kinds import Device, to_device
+from ktgraph.devices.kinds import CPU, Device, to_device
 from ktgraph.graph.graph import PAIR
 from ktgraph.inputs.augment import COLUMNS, augment
 from ktgraph.inputs.features import view_names
@@ -22,21 +23,41 @@ from ktgraph.utils.hashing import Indices, hash_bytes, uniform
 from ktgraph.utils.memo import Memo
 
 
+class Table:
+    """Pixels or features. They go to the device when they are first read, if they leave room there."""
+
+    def __init__(self, array: NDArray[Any], device: Device) -> None:
+        self._array, self._device = array, device
+
+    @cached_property
+    def _tensor(self) -> Tensor:
+        fits = self._array.nbytes < self._device.free_memory() / 4
+        return (self._device if fits else CPU).put(self._array)
+
+    def pixels(self, rows: Indices) -> Tensor:
+        return self._taken(self._tensor, rows)
+
+    def features(self, layer: Layer, rows: Indices) -> Tensor:
+        """The rows count through all images of one view, and then those of the next."""
+        return self._taken(self._tensor.flatten(0, 1)[:, layer.columns], rows)
+
+    def _taken(self, tensor: Tensor, rows: Indices) -> Tensor:
+        return tensor.index_select(0, to_device(rows, tensor.device)).to(self._device.torch)
+
+
 @dataclass(frozen=True, eq=False)
 class FoldData:
-    """Pixels too large for an accelerator stay on the host."""
-
     splits: Splits
     fold: Fold
-    pixels: Tensor
-    features: Mapping[str, Tensor]  # views × images × width, by backbone key
+    pixels: Table
+    features: Mapping[str, Table]  # views × images × width, by backbone key
     device: Device
     memo: Memo
 
     def standardise(self, layer: Layer, *, whitens: bool, layers: int = 1) -> Standardise:
         def fit() -> Standardise:
-            rows = self.device.put(self._whitened_on if whitens else self.fold.pool)
-            features = self.features[layer.backbone][0, :, layer.columns].index_select(0, rows)
+            rows = self._whitened_on if whitens else self.fold.pool
+            features = self.features[layer.backbone].features(layer, rows)
             return Standardise.of(features, whitens=whitens, layers=layers)
 
         pool = self.whitening if whitens else (id(self.features), self.fingerprints[1])
@@ -44,10 +65,10 @@ class FoldData:
 
     def whitened(self, layer: Layer, rows: Indices | slice) -> Tensor:
         """These images' features of one layer, as solved nodes read them."""
-        chosen = rows if isinstance(rows, slice) else self.device.put(rows)
-        with torch.autocast(self.device.torch.type, enabled=False):
+        chosen = np.arange(len(self.splits.images))[rows]
+        with self.device.autocast("fp32"):
             return self.standardise(layer, whitens=True)(
-                self.features[layer.backbone][0, chosen, layer.columns]
+                self.features[layer.backbone].features(layer, chosen)
             )
 
     @cached_property
@@ -98,8 +119,7 @@ class Input(ABC):
 
 class PixelInput(Input):
     def read(self, data: FoldData, rows: Indices) -> Tensor:
-        pixels = data.pixels.index_select(0, to_device(rows, data.pixels.device))
-        return pixels.to(data.device.torch, non_blocking=True)
+        return data.pixels.pixels(rows)
 
     def view(self, data: FoldData, chosen: Selection, settings: Settings) -> Tensor:
         pixels = self.read(data, data.drawn_by(chosen.tensor)[chosen.numbers])
@@ -123,11 +143,8 @@ class FeatureInput(Input):
                 return self._whitened(data, rows)
             table = data.memo(("whitened", data.whitening), lambda: self._whitened(data, slice(None)))
             return table.index_select(0, data.device.put(rows))
-        places = data.device.put(views * len(data.splits.images) + rows)
-        parts = [
-            data.features[layer.backbone].flatten(0, 1)[:, layer.columns].index_select(0, places).float()
-            for layer in self.layers
-        ]
+        places = views * len(data.splits.images) + rows
+        parts = [data.features[layer.backbone].features(layer, places).float() for layer in self.layers]
         if self.form == "standardised":
             parts = [module(part) for module, part in zip(self.standardise(data), parts, strict=True)]
         return torch.cat(parts, 1)

@@ -33,6 +33,7 @@ class Model:
     is_random: bool = True  # it may have dropout, so each pass is seeded
     can_be_captured: bool = False  # it reads nothing back from the device
     starts_in_bf16: bool = False  # under autocast, its first layer converts its input
+    is_published: bool = False  # it starts from trained weights
     origin: object = None  # the user's factory
 
 
@@ -76,4 +77,4 @@ def _timm_model(name: str) -> Model:
     build = partial(
         _lazy("timm_models:TimmNetwork"), name=name.removesuffix(SCRATCH_SUFFIX), published=published
     )
-    return Model(build, FINE_TUNING_LR if published else SCRATCH_LR)
+    return Model(build, FINE_TUNING_LR if published else SCRATCH_LR, is_published=published)
