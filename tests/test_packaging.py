@@ -18,7 +18,8 @@ SOURCE = ROOT / "src"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 # The files that may import an extra's packages.
 EXTRAS = {
-    "export": ("inference/export.py",),
+    "export": ("inference/onnx_files.py",),
+    "heic": ("data/images/decode.py",),
     "ui": ("web/app.py", "web/server.py"),
     "ray": ("execution/ray_",),
 }

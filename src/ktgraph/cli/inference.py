@@ -80,11 +80,24 @@ def evaluate(
 
 @command("plugin")
 def export(
-    run: Path = FINISHED, out: Path = option("--out", "FILE.onnx", "The file to write.", ...)
+    run: Path = FINISHED,
+    out: Path = option("--out", "FILE.onnx", "The file to write.", ...),
+    fixed_size: bool = option(
+        "--fixed-size", None, "Take one image that is resized already, for any runtime."
+    ),
+    precision: str = option("--precision", "fp32|fp16|int8", "Of the weights in the file.", "fp32"),
 ) -> Output:
     """Write the model as ONNX, with its resizing, normalisation and class names."""
-    yield (written := ktgraph.export(run, out))
-    print_lines(f"Wrote {out} ({written['bytes'] / 1e6:.1f} MB). Its input `image` is uint8 RGB, N×H×W×3.")
+    yield (written := ktgraph.export(run, out, fixed_size=fixed_size, precision=precision))
+    check, shape = written["check"], "×".join(map(str, written["shape"]))
+    images = "of the run's images" if check["are_own"] else "images of noise, as the run's own are not here"
+    print_lines(
+        f"Wrote {' and '.join(written['files'])} ({written['bytes'] / 1e6:.1f} MB).",
+        f"Its input `image` is uint8, {shape}.",
+        f"It was checked on {check['images']} {images}. It gives `predict`'s label to {check['same_label']}, "
+        f"and no probability differs by more than {check['largest_difference']:.2g}.",
+        *(f"The licence of the weights of {name}: {each}." for name, each in written["licences"].items()),
+    )
 
 
 def _scores(kind: str, scores: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated as A
-from typing import Any, TypedDict, TypeVar, cast
+from typing import Any, TypedDict, cast
 
 from ktgraph.config import checks, plugins
 from ktgraph.config.checks import NO_BACKBONE, Option, choice, flag, number, switch
@@ -23,7 +23,6 @@ from ktgraph.utils.errors import InputError, one_of
 METRICS, COPIES = ("balanced-accuracy", "accuracy"), ("scenes", "pixels", "bytes")
 FEWEST_CACHED_VIEWS = 3  # a strong one, and two weak ones, or a loss between weak views would always be zero
 MAY_CHANGE = ("device", "checkpoint_every", "keep_splits")  # on a resume
-Given = TypeVar("Given", bound=Mapping[str, Any])
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -82,7 +81,7 @@ class RecipeOptions(TypedDict, total=False):
     weight_decay: A[float, number("The optimiser's weight decay.", 0, whole=False)]
     ema: A[bool, switch("Score and deliver a moving average of the target's weights.")]
     seed: A[int, number("The seed of weights, batches, augmentation and the search's choices.", 0, 2**53)]
-    device: A[str, Option("cpu, cuda or cuda:N. Default: a GPU if there is one.", "NAME")]
+    device: A[str, Option("cpu, cuda, cuda:N or mps. Default: a GPU if there is one.", "NAME")]
     precision: A[str, choice("Default: the fastest. int8 is for backbones.", "auto", "fp32", "bf16", "int8")]
     checkpoint_every: A[Any, Option("How often to save. Default: 60s.", "TIME", checks.seconds)]
     plugin: A[Any, Option("Your own models, gates, losses and methods.", "FILE.py", checks.texts, True)]
@@ -163,6 +162,9 @@ class Settings:
     target_backbones: str = ALL  # those that the limits leave to the delivered model; the others only teach
     fills_frames: bool = False  # the backbones after the first stretch each image over its grey bars
     screen_pool: bool = False
+    fits_networks: bool = (
+        False  # one that was made for other sizes of image is fitted to these, and not they to it
+    )
     has_blended_target: bool = False
     max_latency: float | None = None  # seconds
     max_size: float | None = None  # bytes
@@ -176,6 +178,10 @@ class Settings:
     def scores_features(self) -> bool:
         """A head may answer for the validation and test images, so they need features too."""
         return is_head(self.model) or self.has_blended_target
+
+    @property
+    def network_side(self) -> int | None:
+        return max(self.decoded_size) if self.fits_networks else None
 
     @property
     def backbones(self) -> list[str]:
@@ -206,7 +212,7 @@ class Reading:
     known_classes: Sequence[str] = ()  # of the model that is to be scored
 
 
-def checked(kind: type[Given], options: Mapping[str, Any]) -> Given:
+def checked[Given: Mapping[str, Any]](kind: type[Given], options: Mapping[str, Any]) -> Given:
     """The options that were given, in the form that settings have. Plugins are loaded."""
     declared = kind.__annotations__
     given = {one_of("option", name, declared): value for name, value in options.items() if value is not None}

@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ktgraph.config.fingerprints import reach_hash, source_hash
 from ktgraph.graph.gates import GATES
@@ -16,7 +16,6 @@ from ktgraph.models.registry import MODELS, SCRATCH_LR, Model
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.files import digest
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Parts = dict[tuple[str, str], tuple[Any, str, str | None]]
 REGISTRIES: dict[str, dict[str, Any]] = {
     "model": MODELS,
@@ -30,7 +29,9 @@ _adopted: dict[tuple[str, str], str | None] = {}  # a worker cannot read the use
 _loading: list[str] = []  # the text of the plugin file that is being run
 
 
-def register_model(factory: Function, name: str | None = None, *, lr: float = SCRATCH_LR) -> Function:
+def register_model[Function: Callable[..., Any]](
+    factory: Function, name: str | None = None, *, lr: float = SCRATCH_LR
+) -> Function:
     """Name a `factory(channels, classes)` that returns an `nn.Module` from N×C×H×W images to logits."""
     takes = [p for p in inspect.signature(factory).parameters.values() if p.kind != p.KEYWORD_ONLY]
     only_classes = len(takes) == 1 and takes[0].kind != takes[0].VAR_POSITIONAL
@@ -39,13 +40,13 @@ def register_model(factory: Function, name: str | None = None, *, lr: float = SC
     return factory
 
 
-def register_gate(gate: Function) -> Function:
+def register_gate[Function: Callable[..., Any]](gate: Function) -> Function:
     """Name a `gate(signal)` that returns one value for each example, or one for all."""
     _register("gate", name_of(gate), gate, gate)
     return gate
 
 
-def register_loss(loss: Function, *, embeddings: bool = False) -> Function:
+def register_loss[Function: Callable[..., Any]](loss: Function, *, embeddings: bool = False) -> Function:
     """Name a `loss(source, receiver, temperature)` with one value for each example.
 
     It takes log-probabilities or, with `embeddings`, the source's embedding and the receiver's guess at it.
@@ -57,7 +58,7 @@ def register_loss(loss: Function, *, embeddings: bool = False) -> Function:
     return loss
 
 
-def register_method(method: Function) -> Function:
+def register_method[Function: Callable[..., Any]](method: Function) -> Function:
     """Name a `method(aux)` that returns a graph. Searches run it with the known methods."""
     _register("method", name_of(method).replace("_", "-"), method, method)
     return method

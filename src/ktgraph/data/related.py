@@ -69,7 +69,7 @@ def find_related(
 
 def _shares(firsts: Indices, labels: Indices) -> tuple[Indices, Indices, Indices]:
     """For each group and each class that it has: the group, its labels of that class, and all of that class's."""
-    known, classes = labels != UNLABELLED, max(labels.max() + 1, 1)
+    known, classes = labels != UNLABELLED, max(int(labels.max()) + 1, 1)
     pairs, counts = np.unique(firsts[known] * classes + labels[known], return_counts=True)
     return pairs // classes, counts, np.bincount(labels[known])[pairs % classes]
 

@@ -92,7 +92,7 @@ def measure(listing: Listing, found: Survey) -> Preparation:
                 [np.average(abs(grey - each) < TOO_ALIKE, weights=small[..., 3]) for each in BACKGROUNDS]
             )
         else:
-            borders.append(np.median(np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])))
+            borders.append(float(np.median(np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]]))))
     return Preparation(
         integer_levels=_levels(extents["i"], whole=True),
         float_levels=_levels(extents["f"], whole=False),
@@ -133,7 +133,10 @@ def _levels(extents: list[Levels], *, whole: bool) -> Levels | None:
         return None
     lows, highs = np.array(extents).T
     # An odd file far beyond all the rest is clipped, or it would leave them no range.
-    low, high = np.quantile(lows, 0.01, method="higher"), np.quantile(highs, 0.99, method="lower")
+    low, high = (
+        float(np.quantile(lows, 0.01, method="higher")),
+        float(np.quantile(highs, 0.99, method="lower")),
+    )
     reach = high - low if high > low else math.inf
     low, high = float(lows[lows >= low - reach].min()), float(highs[highs <= high + reach].max())
     top = high + 1 if whole else high / (1 + OVERSHOOT)

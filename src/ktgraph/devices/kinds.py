@@ -4,7 +4,7 @@ import math
 import re
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar
 
@@ -18,6 +18,7 @@ from ktgraph.utils.console import say
 from ktgraph.utils.errors import InputError
 
 INT8_GAIN = 1.5
+TOLERANCE = 0.05
 MOST_PINNED_BYTES = 1 << 24
 BF16_WORK = 1e4  # for smaller models, converting costs a CPU more than it saves
 # Beyond the second, Python's share of small models is spread thin, and more would only hold memory.
@@ -32,6 +33,7 @@ class Device(ABC):
     elementwise_speed: ClassVar[float] = 100  # beside a CPU's
     stack_activations: ClassVar[int] = 400_000_000  # beyond this, a stack outgrows the cache or the memory
     can_capture: ClassVar[bool] = False
+    needs_check: ClassVar[bool] = False  # against the CPU, as its kernels vary with the system's version
     units = 0  # that workers take in turn; none if the name picks one
 
     def __init__(self, name: str) -> None:
@@ -196,6 +198,37 @@ class Cuda(Device):
         return torch.cuda.current_device() if self.torch.index is None else self.torch.index
 
 
+class Mps(Device):
+    """Apple's GPUs, which share the host's memory and have no float64."""
+
+    batch_scale, elementwise_speed, stack_activations, needs_check = 2, 5, 50_000_000, True
+
+    @staticmethod
+    def names() -> list[str]:
+        return ["mps"] * torch.backends.mps.is_available()
+
+    def memory(self) -> int:
+        return torch.mps.recommended_max_memory()
+
+    def work_rate(self, precision: str) -> float:
+        return 8e11  # a guess from an M1's peak; a search corrects it by timing a few steps
+
+    def bf16_pays(self, work: float = math.inf, has_depthwise: bool = False) -> bool:
+        return False
+
+    def generator(self) -> torch.Generator:
+        return torch.mps._get_default_mps_generator()
+
+    def synchronize(self) -> None:
+        torch.mps.synchronize()
+
+    def use_unit(self, number: int) -> None:
+        """There is only one."""
+
+    def autocast(self, precision: str) -> AbstractContextManager[Any]:
+        return super().autocast(precision) if precision == "bf16" else nullcontext()
+
+
 def _cudnn(benchmark: bool) -> AbstractContextManager[Any]:
     """Left to itself, PyTorch rounds fp32 convolutions to TF32."""
     cudnn = torch.backends.cudnn
@@ -213,7 +246,8 @@ def _has_kernels(card: int) -> bool:
     )
 
 
-DEVICES: dict[str, type[Device]] = {"cuda": Cuda, "cpu": Cpu}  # the first that a machine has is its default
+# The first that a machine has is its default.
+DEVICES: dict[str, type[Device]] = {"cuda": Cuda, "mps": Mps, "cpu": Cpu}
 CPU = Cpu("cpu")
 
 
@@ -221,8 +255,11 @@ def device_named(name: str) -> Device:
     return DEVICES[name.partition(":")[0]](name)
 
 
-def choose_device(wanted: str | None) -> str:
-    """It also holds PyTorch to the cores that this process may use, before any estimate counts them."""
+def choose_device(wanted: str | None, trial: Callable[[str], Tensor]) -> str:
+    """`trial` does a little of the work on a device, for one that is trusted only if it agrees with the CPU.
+
+    It also holds PyTorch to the cores that this process may use, before any estimate counts them.
+    """
     if usable_cores() < torch.get_num_threads():
         torch.set_num_threads(usable_cores())
     names = ["cpu"] if wanted == "cpu" else [name for kind in DEVICES.values() for name in kind.names()]
@@ -230,7 +267,24 @@ def choose_device(wanted: str | None) -> str:
         raise InputError(
             f"--device: {wanted!r} is not available here. This machine has auto, {', '.join(names)}."
         )
-    return wanted if wanted and wanted in names else names[0]
+    name = wanted if wanted and wanted in names else names[0]
+    if device_named(name).needs_check and (fault := _fault_of(name, trial)):
+        if name == wanted:
+            raise InputError(f"--device: {name} cannot be used here, as {fault}.")
+        say(f"Using the CPU and not {name}, as {fault}.")
+        return "cpu"
+    return name
+
+
+def _fault_of(name: str, trial: Callable[[str], Tensor]) -> str | None:
+    try:
+        found = trial(name).cpu()
+    except (RuntimeError, TypeError) as error:  # the second is for a type of number that it lacks
+        return f"it failed with: {str(error).splitlines()[0].rstrip('.')}"
+    expected = trial("cpu")
+    return (
+        None if (found - expected).norm() <= TOLERANCE * expected.norm() else "its results are not the CPU's"
+    )
 
 
 def to_device(array: NDArray[Any], device: torch.device) -> Tensor:

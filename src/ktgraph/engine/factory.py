@@ -30,9 +30,14 @@ from ktgraph.utils.metrics import positions
 
 class ModelFactory:
     def __init__(
-        self, classes: Sequence[str], shape: tuple[int, int, int], backbones: Sequence[Backbone] = ()
+        self,
+        classes: Sequence[str],
+        shape: tuple[int, int, int],
+        backbones: Sequence[Backbone] = (),
+        side: int | None = None,
     ) -> None:
-        """`shape` is that of a decoded image."""
+        """`shape` is that of a decoded image. `side` is for `build_network`."""
+        self.side = side
         self.classes, self.pixels = classes, PixelInput(shape)
         self.backbones = [each.spec for each in backbones]
         self.layers = tuple(layer for each in backbones for layer in each.columns)
@@ -142,9 +147,9 @@ class ModelFactory:
 
 
 @lru_cache(maxsize=8)
-def _initial(factory: ModelFactory, *arguments: Any) -> nn.Module:
+def _initial(factory: ModelFactory, name: str, inputs: int, classes: int, seed: int, init: int) -> nn.Module:
     """Kept apart for each factory, as a user's model may have been edited since the last piece of work."""
-    return build_network(*arguments)
+    return build_network(name, inputs, classes, seed, init, factory.side)
 
 
 class FinishedTeacher(nn.Module):

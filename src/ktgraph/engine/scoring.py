@@ -107,7 +107,7 @@ def rare_class_offsets(stack: NodeStack, data: FoldData, settings: Settings) -> 
     logits = torch.cat([part for part, _ in _outputs(stack, data, rows, settings.precision)], 1).float()
     truth = data.device.put(labels[rows]).view(1, -1, 1).expand(len(logits), -1, 1)
     margins = logits.gather(2, truth)[..., 0] - logits.scatter(2, truth, -torch.inf).amax(2)
-    return margins.mean(1, keepdim=True).clamp(min=0) * data.device.put(shares - shares.min()).float()
+    return margins.mean(1, keepdim=True).clamp(min=0) * data.device.put(np.float32(shares - shares.min()))
 
 
 def batch_size(source: Input, data: FoldData) -> int:

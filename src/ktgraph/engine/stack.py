@@ -9,7 +9,7 @@ from ktgraph.engine.optimisers import Optimiser, Parameter
 from ktgraph.engine.plan import PlannedNode
 from ktgraph.inputs.kinds import Input
 from ktgraph.models.projector import Projector, logits_and_features
-from ktgraph.models.registry import Model
+from ktgraph.models.registry import Model, is_published
 from ktgraph.models.weights import State
 
 PROJECTOR = "projector:"
@@ -49,7 +49,7 @@ class NodeStack:
             for place, (name, value) in enumerate(named, 1):
                 if value.requires_grad:
                     own = {f"{slot}:{prefix}{name}": torch.zeros_like(value) for slot in optimiser.slots}
-                    depth = place / len(named) if model.is_published and part is module else None
+                    depth = place / len(named) if is_published(nodes[0].model) and part is module else None
                     self.parameters.append(Parameter(value, list(own.values()), len(nodes), depth))
                     slots |= own
         self._all = self.weights | slots

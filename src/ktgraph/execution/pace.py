@@ -8,21 +8,18 @@ import time
 import timeit
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
 
-from ktgraph.data.splits import Fold, Splits
 from ktgraph.devices.limits import keep_freed_memory
 from ktgraph.engine.costs import Costs
 from ktgraph.engine.plan import PlannedNode, merge, plan_of
 from ktgraph.engine.teachers import teacher_plan
 from ktgraph.engine.trainer import Trainer
-from ktgraph.graph.canonical import canonical
+from ktgraph.engine.trial import trial_cohort
 from ktgraph.graph.graph import Graph
-from ktgraph.graph.methods import supervised
-from ktgraph.graph.nodes import TARGET
 from ktgraph.inputs.features import extractor
 from ktgraph.models.backbones import Backbone
 from ktgraph.models.registry import is_solved
@@ -124,18 +121,9 @@ def backbone_slowness(backbones: Sequence[Backbone], costs: Costs) -> float:
 
 def slowness(costs: Costs) -> float:
     """Measured time over estimated time, as a power of two."""
-    models, settings, rows = costs.models, costs.settings, np.arange(8)
-    if is_solved(settings.model):
+    if is_solved(costs.settings.model):
         return 1.0
-    images, none = np.zeros((len(rows), *models.pixels.shape), np.uint8), rows[:0]
-    roles: dict[str, Any] = {"labelled": rows, "unlabelled": none, "val": none, "test": none}
-    about = images, images[:0], rows.astype(np.uint64), rows % 2, rows
-    blank, features = Splits(tuple(models.classes), *about, **roles, folds=(Fold(rows, rows, none),)), {}
-    for spec, profile in zip(models.backbones, models.backbone_profiles, strict=True):
-        features[spec.key] = np.ones((settings.draws, len(rows), profile.outputs), np.float32)
-    graph = supervised().with_edge(TARGET, TARGET, loss="kl", view="strong").with_model(settings.model)
-    plan = plan_of(canonical(graph))
-    cohort = Trainer(models, settings, blank, features).cohort([plan], 0, settings.seed, 10_000, 1, {})
+    cohort = trial_cohort(costs.models, costs.settings, 10_000)
 
     def timed(steps: int) -> float:
         began, stop = time.perf_counter(), cohort.step + steps
@@ -145,7 +133,7 @@ def slowness(costs: Costs) -> float:
         return (time.perf_counter() - began) / steps
 
     timed(1 if costs.device.is_host else 5)
-    estimate = costs.step_seconds(plan)
+    estimate = costs.step_seconds(cohort.plans[0])
     steps, repeats = max(1, int(SECONDS / 3 / estimate)), 3 if estimate < SECONDS else 1
     ratio = min(timed(steps) for _ in range(repeats)) / estimate
     return 1.0 if 1 / TOLERANCE < ratio < TOLERANCE else 2.0 ** round(math.log2(ratio))

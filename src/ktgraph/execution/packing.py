@@ -6,7 +6,6 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +15,6 @@ from ktgraph.engine.plan import Plan
 
 MOST_GRAPHS = 256
 COST_OF_HALVING = 0.15  # the share of time that halving every cohort adds, as the halves share less
-Item = TypeVar("Item")
 
 
 def pack(costs: Costs, plans: Sequence[Plan], sharers: int = 1) -> list[list[int]]:
@@ -50,7 +48,7 @@ def pack(costs: Costs, plans: Sequence[Plan], sharers: int = 1) -> list[list[int
     return cohorts
 
 
-def divide(
+def divide[Item](
     cohorts: Sequence[Sequence[Item]], cost: Callable[[Item], float], parts: int
 ) -> list[Sequence[Item]]:
     """Cut cohorts until there are `parts` of about equal cost, if there are enough graphs. Kin stay together."""
@@ -72,7 +70,7 @@ def divide(
     ]
 
 
-def balance(
+def balance[Item](
     cohorts: Sequence[Sequence[Item]], cost: Callable[[Item], float], workers: int
 ) -> list[Sequence[Item]]:
     """Cut and order cohorts so that workers who start together end together."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from ktgraph.config.checks import texts
 from ktgraph.config.images import Size
@@ -38,7 +39,14 @@ class Predictor:
 
     def __init__(self, run: RunFolder, device: str | None = None) -> None:
         keep_freed_memory()
-        self.device = device_named(choose_device(device))
+
+        @torch.no_grad()
+        def trial(name: str) -> Tensor:
+            shape, on = (2, *run.settings.decoded_size, run.layout.channels), device_named(name)
+            noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+            return placed(classifier_of(run), on.torch)(as_input(on.put(noise)))
+
+        self.device = device_named(choose_device(device, trial))
         self.model: DeliveredModel = placed(classifier_of(run), self.device.torch)
         pixels = max([math.prod(run.settings.decoded_size), *(each.size**2 for each in run.layout.backbones)])
         self.batch = min(max(16, BATCH_PIXELS // pixels), 1024) * self.device.batch_scale
@@ -50,9 +58,9 @@ class Predictor:
         """The probabilities, and which images are unusual and unknown. Their `features` may be known already."""
         x = as_input(self.device.put(images))
         known = {key: self.device.put(values).float() for key, values in (features or {}).items()}
-        logits, is_unusual, is_unknown = (
-            each.cpu() for each in self.model.answer(x, known or self.model.features(x))
-        )
+        with self.device.autocast("fp32"):
+            answer = self.model.answer(x, known or self.model.features(x))
+        logits, is_unusual, is_unknown = (each.cpu() for each in answer)
         return logits.softmax(-1).double().numpy().round(7), is_unusual.numpy(), is_unknown.numpy()
 
 

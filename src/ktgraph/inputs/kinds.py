@@ -37,9 +37,9 @@ class Table:
     def pixels(self, rows: Indices) -> Tensor:
         return self._taken(self._tensor, rows)
 
-    def features(self, layer: Layer, rows: Indices) -> Tensor:
+    def features(self, rows: Indices, columns: slice) -> Tensor:
         """The rows count through all images of one view, and then those of the next."""
-        return self._taken(self._tensor.flatten(0, 1)[:, layer.columns], rows)
+        return self._taken(self._tensor.flatten(0, 1)[:, columns], rows)
 
     def _taken(self, tensor: Tensor, rows: Indices) -> Tensor:
         return tensor.index_select(0, to_device(rows, tensor.device)).to(self._device.torch)
@@ -57,7 +57,7 @@ class FoldData:
     def standardise(self, layer: Layer, *, whitens: bool, layers: int = 1) -> Standardise:
         def fit() -> Standardise:
             rows = self._whitened_on if whitens else self.fold.pool
-            features = self.features[layer.backbone].features(layer, rows)
+            features = self.features[layer.backbone].features(rows, layer.columns)
             return Standardise.of(features, whitens=whitens, layers=layers)
 
         pool = self.whitening if whitens else (id(self.features), self.fingerprints[1])
@@ -68,7 +68,7 @@ class FoldData:
         chosen = np.arange(len(self.splits.images))[rows]
         with self.device.autocast("fp32"):
             return self.standardise(layer, whitens=True)(
-                self.features[layer.backbone].features(layer, chosen)
+                self.features[layer.backbone].features(chosen, layer.columns)
             )
 
     @cached_property
@@ -144,7 +144,9 @@ class FeatureInput(Input):
             table = data.memo(("whitened", data.whitening), lambda: self._whitened(data, slice(None)))
             return table.index_select(0, data.device.put(rows))
         places = views * len(data.splits.images) + rows
-        parts = [data.features[layer.backbone].features(layer, places).float() for layer in self.layers]
+        parts = [
+            data.features[layer.backbone].features(places, layer.columns).float() for layer in self.layers
+        ]
         if self.form == "standardised":
             parts = [module(part) for module, part in zip(self.standardise(data), parts, strict=True)]
         return torch.cat(parts, 1)

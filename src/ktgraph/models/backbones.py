@@ -14,13 +14,15 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from ktgraph.models.frames import covered, filled, used_lines
-from ktgraph.models.layout import DEPTHS, OUTPUT, BackboneSpec, Layer
+from ktgraph.models.layout import DEPTHS, OUTPUT, BackboneSpec, Layer, ModelLayout
+from ktgraph.models.registry import TIMM_PREFIX, is_published
 from ktgraph.models.timm_models import (
     WEIGHTS_FILE,
     Normalise,
     NotDownloaded,
     create,
     download,
+    licence_in,
     resized,
     timm_config,
 )
@@ -107,19 +109,43 @@ def load_backbone(
                 f"--backbone: {name} must hold {WEIGHTS_FILE} and a config.json that names its timm `architecture`, "
                 "as the folders under huggingface.co/timm do."
             ) from None
-        config = timm_config(architecture, "--backbone") | content.get("pretrained_cfg", {})
+        # The architecture's usual weights say nothing of these ones' licence.
+        config = (
+            timm_config(architecture, "--backbone") | {"license": None} | content.get("pretrained_cfg", {})
+        )
     else:
         config, architecture, arguments = timm_config(name, "--backbone"), name, {}
         weights = download(name, config, "Without a network, use --backbone none or a local weights folder.")
         identity = file_digest(Path(weights))
     spec = BackboneSpec(
-        architecture, size, list(config["mean"]), list(config["std"]), arguments, identity, fills
+        architecture,
+        size,
+        list(config["mean"]),
+        list(config["std"]),
+        arguments,
+        identity,
+        fills,
+        licence_in(config),
     )
     with torch.random.fork_rng(devices=[]):
         backbone = Backbone(spec, layers, weights)
         if Path(name).is_dir():
             _require_all_loaded(backbone, weights)
     return backbone
+
+
+def licences(layout: ModelLayout) -> dict[str, str]:
+    """Of the published weights that a model holds or was fine-tuned from, by their names."""
+
+    def published(name: str) -> str:
+        return licence_in(timm_config(name, "the run's model"))
+
+    tuned = (each.model.removeprefix(TIMM_PREFIX) for each in layout.members if is_published(each.model))
+    return {name: published(name) for name in tuned} | {
+        each.architecture: each.licence
+        or (published(each.architecture) if "." in each.architecture else "unknown")
+        for each in layout.backbones
+    }
 
 
 def is_to_be_had(name: str) -> bool:

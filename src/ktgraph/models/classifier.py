@@ -126,7 +126,7 @@ def restored_classifier(layout: ModelLayout, classes: int, weights: Mapping[str,
     for number, each in enumerate(layout.members):
         whitens, probe = find_model(each.model, "the run's model").is_solved, None
         with restoring():
-            network = build_network(each.model, each.inputs, classes)
+            network = build_network(each.model, each.inputs, classes, side=each.side)
         if each.probe is not None:
             names = "centre", "features", "labels", "worth"
             probe = NearestNeighbours(

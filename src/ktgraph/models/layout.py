@@ -22,10 +22,11 @@ class BackboneSpec:
     arguments: dict[str, Any]
     weights: str  # names them by content
     fills: bool = False  # it stretches the image over the grey bars beside it
+    licence: str | None = None  # None if it was not recorded
 
     @property
     def key(self) -> str:
-        return digest({name: value for name, value in vars(self).items() if value is not False})
+        return digest({k: v for k, v in vars(self).items() if v is not False and k != "licence"})
 
 
 class Layer(NamedTuple):
@@ -48,6 +49,7 @@ class MemberLayout:
     layers: tuple[Layer, ...] = ()  # those that a head reads
     probe: str | None = None  # the layer whose input a nearest-neighbour probe reads
     weight: float = 1.0
+    side: int | None = None  # see `build_network`
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,17 @@ import copy
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ktgraph.devices.kinds import CPU
-from ktgraph.models.registry import find_model
+from ktgraph.models.registry import TIMM_PREFIX, find_model
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.hashing import seed_of
 
 PIXEL_CENTRE, PIXEL_SPREAD = 128, 64
-Module = TypeVar("Module", bound=nn.Module)
 # One activation costs as much as this many multiply-adds, for its normalisation and its trips to memory.
 WORK_PER_ACTIVATION = 450
 
@@ -27,11 +26,15 @@ def as_input(batch: Tensor) -> Tensor:
     return ((batch.float() - PIXEL_CENTRE) / PIXEL_SPREAD).permute(0, 3, 1, 2)
 
 
-def build_network(name: str, inputs: int, classes: int, seed: int = 0, init: int = 0) -> nn.Module:
-    """Its weights come from the seed, the model and the init alone."""
+def build_network(
+    name: str, inputs: int, classes: int, seed: int = 0, init: int = 0, side: int | None = None
+) -> nn.Module:
+    """Its weights come from the seed, the model and the init alone. `side` is for a network made for one size."""
     with CPU.seeded(seed_of(seed, name, init)):
         try:
-            network = find_model(name).build(inputs, classes)
+            network = find_model(name).build(
+                inputs, classes, **{"side": side} if name.startswith(TIMM_PREFIX) else {}
+            )
         except TypeError as error:
             raise InputError(f"model {name!r} must be built from (channels, classes): {error}") from error
     if not isinstance(network, nn.Module):
@@ -39,7 +42,7 @@ def build_network(name: str, inputs: int, classes: int, seed: int = 0, init: int
     return network
 
 
-def stacked(singles: Sequence[Module], build: Callable[..., Module]) -> Module:
+def stacked[Module: nn.Module](singles: Sequence[Module], build: Callable[..., Module]) -> Module:
     """One module with a copy of the weights of all. `build` makes it for a number of `copies`."""
     if len(singles) == 1:
         return copy.deepcopy(singles[0])
@@ -51,7 +54,7 @@ def stacked(singles: Sequence[Module], build: Callable[..., Module]) -> Module:
     return stack
 
 
-def placed(network: Module, device: torch.device) -> Module:
+def placed[Module: nn.Module](network: Module, device: torch.device) -> Module:
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

@@ -5,8 +5,6 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from ktgraph.models.networks import Module
-
 LARGEST_WEIGHT = 63  # AVX2 adds pairs of products in 16 bits, which weights of 8 bits would overflow
 LARGEST_INPUT, ZERO = 127, 128
 
@@ -47,7 +45,7 @@ class Int8Linear(nn.Module):
         return torch.addcmul(self._bias, y, scale, out=y)
 
 
-def quantised(network: Module) -> Module:
+def quantised[Module: nn.Module](network: Module) -> Module:
     """A copy, which shares the tensors of the original."""
     copied = copy.deepcopy(network, {id(each): each for each in (*network.parameters(), *network.buffers())})
     for parent in list(copied.modules()):

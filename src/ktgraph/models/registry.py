@@ -33,7 +33,6 @@ class Model:
     is_random: bool = True  # it may have dropout, so each pass is seeded
     can_be_captured: bool = False  # it reads nothing back from the device
     starts_in_bf16: bool = False  # under autocast, its first layer converts its input
-    is_published: bool = False  # it starts from trained weights
     origin: object = None  # the user's factory
 
 
@@ -60,6 +59,10 @@ def is_solved(name: str | None) -> bool:
     return name in MODELS and MODELS[name].is_solved
 
 
+def is_published(name: str) -> bool:
+    return name.startswith(TIMM_PREFIX) and not name.endswith(SCRATCH_SUFFIX)
+
+
 def find_model(name: str, place: str = "model") -> Model:
     if name in MODELS:
         return MODELS[name]
@@ -73,8 +76,8 @@ def find_model(name: str, place: str = "model") -> Model:
 
 @cache
 def _timm_model(name: str) -> Model:
-    published = not name.endswith(SCRATCH_SUFFIX)
+    published = is_published(TIMM_PREFIX + name)
     build = partial(
         _lazy("timm_models:TimmNetwork"), name=name.removesuffix(SCRATCH_SUFFIX), published=published
     )
-    return Model(build, FINE_TUNING_LR if published else SCRATCH_LR, is_published=published)
+    return Model(build, FINE_TUNING_LR if published else SCRATCH_LR)

@@ -28,10 +28,10 @@ class Standardise(nn.Module):
         module.centre.copy_(features.mean(0, dtype=torch.float32))
         if module.rotation is not None:
             centred = features[:: -(-len(features) // MOST_IMAGES)].float() - module.centre
-            variances, directions = torch.linalg.eigh((centred.T @ centred).double())
+            variances, directions = torch.linalg.eigh((centred.T @ centred).cpu().double())
             # The mean variance is added to each, so that faint directions, which are mostly noise, stay faint.
             relative = variances.clamp(min=0) / variances.mean().clamp(min=1e-30)
-            module.rotation.copy_(directions * (relative + 1) ** -WHITENING)
+            module.rotation.copy_((directions * (relative + 1) ** -WHITENING).float())
         return module
 
     def forward(self, features: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -56,9 +57,7 @@ def download(name: str, config: dict[str, Any], advice: str) -> str:
         raise InputError(f"timm has no published weights for {name!r} on Hugging Face. {advice}")
     if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, WEIGHTS_FILE), str):
         return cached
-    say(
-        f"Downloading the weights of {name} from huggingface.co/{repository} ({config.get('license')} licence)."
-    )
+    say(f"Downloading the weights of {name} from huggingface.co/{repository} ({licence_in(config)} licence).")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         return huggingface_hub.hf_hub_download(repository, WEIGHTS_FILE)
@@ -87,11 +86,31 @@ class Normalise(nn.Module):
 
 
 def resized(x: Tensor, size: tuple[int, int] | None) -> Tensor:
-    return x if size in (None, x.shape[2:]) else F.interpolate(x, size, mode="bicubic")
+    if size is None or size == x.shape[2:]:
+        return x
+    if torch.compiler.is_exporting():  # runtimes differ in their own resizing
+        return _bicubic(x.shape[2], size[0]) @ x @ _bicubic(x.shape[3], size[1]).T
+    return F.interpolate(x, size, mode="bicubic")
+
+
+def _bicubic(before: int, after: int) -> Tensor:
+    """The matrix of PyTorch's bicubic resampling along one axis."""
+    centres = (np.arange(after)[:, None] + 0.5) * before / after - 0.5
+    taps, a, matrix = np.floor(centres) + np.arange(-1, 3), -0.75, np.zeros((after, before), np.float32)
+    d = np.abs(taps - centres)
+    weights = np.where(d <= 1, ((a + 2) * d - a - 3) * d**2 + 1, a * (((d - 5) * d + 8) * d - 4))
+    np.add.at(matrix, (np.arange(after)[:, None], taps.clip(0, before - 1).astype(int)), weights)
+    return torch.from_numpy(matrix)
+
+
+def licence_in(config: dict[str, Any]) -> str:
+    return config.get("license") or "unknown"
 
 
 class TimmNetwork(nn.Module):
-    def __init__(self, channels: int, classes: int, *, name: str, published: bool) -> None:
+    def __init__(
+        self, channels: int, classes: int, *, name: str, published: bool, side: int | None = None
+    ) -> None:
         super().__init__()
         config = timm_config(name, "model")
         advice = f"To train it from scratch, name timm:{name}:scratch."
@@ -100,6 +119,11 @@ class TimmNetwork(nn.Module):
         self.normalise = Normalise(config.get("mean", [0.5] * 3), config.get("std", [0.25] * 3))
         network: Any = create(name, weights, num_classes=classes)
         self.network = network
+        if side and self.size and hasattr(network, "set_input_size"):
+            # Whole patches and, as Swin merges them three times over, whole multiples of those.
+            unit = max(each["reduction"] for each in network.feature_info)
+            self.size = (max(1, round(side / unit)) * unit,) * 2
+            network.set_input_size(img_size=self.size)
         # A new classifier's random outputs would send large, damaging gradients through the rest.
         if published:
             for parameter in getattr(network.get_classifier(), "parameters", tuple)():

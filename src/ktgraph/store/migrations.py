@@ -1,10 +1,8 @@
 """Manifests of earlier formats, as this version would have written them."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from ktgraph.models.layout import OUTPUT, BackboneSpec
-
-Tensors = TypeVar("Tensors")
 
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -13,7 +11,7 @@ def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     return _from_4(manifest) if manifest["format"] < 5 else manifest
 
 
-def migrated_weights(weights: dict[str, Tensors]) -> dict[str, Tensors]:
+def migrated_weights[Tensors](weights: dict[str, Tensors]) -> dict[str, Tensors]:
     """Before format 4, a model had one backbone and one member."""
     if any(name.startswith("members.") for name in weights):
         return weights

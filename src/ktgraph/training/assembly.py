@@ -59,7 +59,7 @@ def batches(trainer: Trainer, rows: Indices, *, with_pixels: bool = True) -> Ite
     data, pixels = trainer.data[0], trainer.models.pixels
     size = batch_size(pixels, data) if with_pixels else FEATURE_BATCH
     for chunk in (rows[start : start + size] for start in range(0, len(rows), size)):
-        features = {key: table[0, data.device.put(chunk)].float() for key, table in data.features.items()}
+        features = {key: table.features(chunk, slice(None)).float() for key, table in data.features.items()}
         yield as_input(pixels.read(data, chunk)) if with_pixels else None, features
 
 
@@ -113,7 +113,12 @@ def _stepped(trainer: Trainer, target: Target, fold: int) -> Member:
     probe = fit_probes(stack, data, trainer.settings)[0] if PROBED in target.weights else None
     offsets = None if probe else rare_class_offsets(stack, data, trainer.settings)
     layout = MemberLayout(
-        frozen.model, stack.input.shape[-1], (), probe.layer if probe else None, target.share
+        frozen.model,
+        stack.input.shape[-1],
+        (),
+        probe.layer if probe else None,
+        target.share,
+        trainer.models.side,
     )
     if isinstance(stack.input, FeatureInput):
         layout = replace(layout, layers=stack.input.layers)

@@ -12,11 +12,12 @@ from ktgraph.devices.kinds import choose_device, device_named
 from ktgraph.engine.costs import Costs
 from ktgraph.engine.factory import ModelFactory
 from ktgraph.engine.optimisers import OPTIMISERS
+from ktgraph.engine.trial import trial_steps
 from ktgraph.graph.graph import Graph
 from ktgraph.graph.nodes import ALL, NOT_MODELS, READS, RUN_PREFIX, joined
 from ktgraph.models.backbones import Backbone, is_to_be_had, load_backbone, native_side
 from ktgraph.models.layout import LAYERS, OUTPUT
-from ktgraph.models.registry import SCRATCH_SUFFIX, TIMM_PREFIX, find_model, is_head, is_solved
+from ktgraph.models.registry import TIMM_PREFIX, find_model, is_head, is_published, is_solved
 from ktgraph.space.space import Space
 from ktgraph.store.results import RunFolder
 from ktgraph.utils.errors import InputError, one_of
@@ -83,7 +84,7 @@ class Setup:
         backbones = tuple(map(backbone, names))
         if len({each.spec.key for each in backbones}) < len(backbones):
             raise InputError(f"--backbone: two of {settings.backbone} have the same weights.")
-        return cls(settings, ModelFactory(data.classes, shape, backbones), backbones)
+        return cls(settings, ModelFactory(data.classes, shape, backbones, settings.network_side), backbones)
 
     @property
     def costs(self) -> Costs:
@@ -114,7 +115,7 @@ def resolve(given: RecipeOptions, data: Dataset, needs: Needs = NO_NEEDS) -> Set
     from_scratch = "tiny" if max(data.native_size) < 24 else "resnet32"
     head = EMBEDDING_HEAD if embeds else DEFAULT_HEAD
     model = given.get("model", from_scratch if backbone == NO_BACKBONE else head)
-    device = device_named(name := choose_device(given.get("device")))
+    device = device_named(name := choose_device(given.get("device"), trial_steps))
     precision = given.get("precision", "bf16" if device.bf16_pays() else "fp32")
     if precision == "int8" and not device.has_int8:
         raise InputError("--precision: int8 needs an x86 processor with AVX2, as the device.")
@@ -150,6 +151,7 @@ def resolve(given: RecipeOptions, data: Dataset, needs: Needs = NO_NEEDS) -> Set
         device=name,
         fills_frames=fills,
         screen_pool=True,
+        fits_networks=True,
         batch_size=16 if is_slow else Settings.batch_size,
         draws=Settings.draws if has_views else 1,
         layers=LAYERS if has_inner_layers or any(len(run.layers) > 1 for run in runs) else Settings.layers,
@@ -195,7 +197,7 @@ def full_length(setup: Setup, data: Dataset) -> int:
     batches = data.counts["labelled"] / settings.batch_size
     if is_head(settings.model):
         return rounded(min(max(400, 20 * batches), 4000))
-    if settings.model.startswith(TIMM_PREFIX) and not settings.model.endswith(SCRATCH_SUFFIX):
+    if is_published(settings.model):
         return rounded(max(1000, 20 * batches))
     if settings.model == "tiny":
         return rounded(min(max(100 * max(settings.decoded_size), 20 * batches), 20_000))

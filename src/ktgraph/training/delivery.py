@@ -19,7 +19,7 @@ from ktgraph.graph.graph import Graph
 from ktgraph.graph.nodes import ALL, RUN_PREFIX
 from ktgraph.inference.findings import change_notes
 from ktgraph.inference.loading import seen_by
-from ktgraph.models.backbones import Backbone
+from ktgraph.models.backbones import Backbone, licences
 from ktgraph.models.classifier import DeliveredModel
 from ktgraph.models.layout import ModelLayout
 from ktgraph.models.networks import placed
@@ -82,6 +82,7 @@ def deliver(
         "name": " + ".join(dict.fromkeys(member.model for member in members)),
         "networks": len(members),
         "backbone": ", ".join(spec.architecture for spec in specs) or None,
+        "licences": licences(layout),
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "bytes": (folder / WEIGHTS).stat().st_size,
         "latency_ms": round(1000 * latency(model, trainer.device.put(np.array(splits.images[:1]))), 3),

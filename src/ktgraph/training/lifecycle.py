@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import torch
 
@@ -18,6 +18,7 @@ from ktgraph.config.options import DataOptions, only, refuse_conflicts
 from ktgraph.data.dataset import Dataset, load_data
 from ktgraph.data.splits import Splits
 from ktgraph.devices.kinds import choose_device
+from ktgraph.engine.trial import trial_steps
 from ktgraph.graph.nodes import RUN_PREFIX
 from ktgraph.store.folders import WEIGHTS, locked
 from ktgraph.store.manifests import DataRecord, Manifest
@@ -27,7 +28,6 @@ from ktgraph.training.preparing import announce, harmless, split
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.files import file_digest
 
-M = TypeVar("M", bound=Manifest)
 REMEMBERED = (
     "device",
     "backbone",
@@ -39,13 +39,13 @@ REMEMBERED = (
 
 
 @dataclass(frozen=True)
-class Prepared(Generic[M]):
+class Prepared[M: Manifest]:
     setup: Setup
     splits: Splits
     manifest: M
 
 
-class Work(ExitStack, Generic[M]):
+class Work[M: Manifest](ExitStack):
     """A context manager, which holds the folder's lock and whatever else is entered into it."""
 
     def __init__(self, out: str | Path, kind: type[M], given: Mapping[str, Any]) -> None:
@@ -93,7 +93,7 @@ class Work(ExitStack, Generic[M]):
         implied = {"augment": kept, "flip": "flip" in stored.augmentations}
         refuse_conflicts(self.folder, given, asdict(stored) | said | implied)
         setup = Setup.of(stored, data).changed(
-            device=choose_device(given.get("device", said.get("device"))),
+            device=choose_device(given.get("device", said.get("device")), trial_steps),
             checkpoint_every=given.get("checkpoint_every", stored.checkpoint_every),
         )
         setup.models.profiles(RUN_PREFIX + folder for folder in self.earlier.teachers)

@@ -52,4 +52,6 @@ def tally(classes: Sequence[str], truth: Classes, predicted: Classes) -> dict[st
 def class_notes(classes: Sequence[str], truth: Classes, predicted: Classes) -> list[str]:
     if not len(never := np.setdiff1d(truth, predicted)):
         return []
-    return [f"The model never predicts {quoted((classes[number] for number in never), 5)} on these images."]
+    return [
+        f"The model never predicts {quoted((classes[number] for number in never.tolist()), 5)} on these images."
+    ]

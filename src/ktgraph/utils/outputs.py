@@ -2,6 +2,8 @@
 
 import errno
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ktgraph.utils.errors import InputError
@@ -27,13 +29,19 @@ def output_path(option: str, out: str | Path, *suffixes: str) -> Path:
 
 
 def write_output(option: str, path: Path, content: bytes) -> Path:
-    try:
+    with writing(option, path):
         write_bytes(path, content)
+    return path
+
+
+@contextmanager
+def writing(option: str, path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):  # no other name would help
             raise
         raise InputError(f"{option}: cannot write {path}: {error.strerror}.") from None
-    return path
 
 
 def marked(markup: str) -> bytes:

@@ -4,9 +4,9 @@ import functools
 import io
 import re
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,9 @@ from ktgraph.data.images.arrays import Pixels, as_array, as_batch, as_pixels
 from ktgraph.utils.errors import InputError
 
 MAX_PIXELS = 250_000_000
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "HEIF", "AVIF", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF", "JPEG2000")
+HEIC_MARKS = (b"ftyphei", b"ftyphev")
+LARGE_ENOUGH = 512
 DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
 GREY_MODES = ("1", "L", "LA", "La", *DEEP_MODES)
 DEEP_COLOUR = re.compile(r"'RGB[AX]?;16[BLN]'")  # as Pillow names a file's layout
@@ -116,7 +118,18 @@ def values_of(original: Original) -> NDArray[Any] | None:
         return None
 
 
+def as_rgb(original: Original, preparation: Preparation) -> Pixels:
+    """Upright and in 8 bits, but in its own shape. A large JPEG may come out smaller."""
+    if isinstance(original, np.ndarray | Image.Image):
+        return _array(_plain(original, 3, preparation))
+    with _open(original) as image:
+        image.draft(None, (LARGE_ENOUGH,) * 2)
+        return _array(_plain(image, 3, preparation))
+
+
 def reason_for(error: Exception) -> str:
+    if isinstance(error, NoDecoder):
+        raise error
     if isinstance(error, Image.DecompressionBombError):
         return TOO_LARGE
     if isinstance(error, InputError):
@@ -130,13 +143,24 @@ def reason_for(error: Exception) -> str:
 
 @functools.cache
 def _formats() -> tuple[str, ...]:
-    import pi_heif
+    with suppress(ImportError):
+        import pillow_heif
 
-    pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+        pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    if "HEIF" not in Image.OPEN:
+        Image.register_open("HEIF", _refuse_heic, lambda start: start[4:11] in HEIC_MARKS)
     Image.init()
     if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit is below the largest phone photos
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
     return tuple(name for name in FORMATS if name in Image.OPEN)
+
+
+class NoDecoder(InputError):
+    """It stops the command, as skipping the files would lose every photo from an iPhone."""
+
+
+def _refuse_heic(*_: object) -> NoReturn:
+    raise NoDecoder('HEIC photos need the extra `heic`. In a clone of ktgraph, run: pip install ".[heic]"')
 
 
 def _open(original: str | Path | bytes) -> ImageFile.ImageFile:

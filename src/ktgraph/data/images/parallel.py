@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, tee
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -20,8 +20,6 @@ PROCESSES_FROM = 4000
 MAX_WORKERS = 16
 TASK_BYTES = 2**21
 
-FileName = TypeVar("FileName", str, Path)
-
 
 class Batch(NamedTuple):
     """Some images in order. Those that failed have no row in the arrays."""
@@ -35,7 +33,7 @@ class Batch(NamedTuple):
         return (reason or next(images) for reason in self.reasons)
 
 
-def decode_files(
+def decode_files[FileName: (str, Path)](
     paths: Iterable[FileName], size: Size, channels: int, preparation: Preparation = USUAL
 ) -> Iterator[tuple[FileName, Pixels | str]]:
     """Each path in order, with its pixels or the reason why it is unreadable."""

@@ -48,6 +48,6 @@ def _array(root: Path, name: str) -> NDArray[np.uint8]:
             if not content.startswith(UNSIGNED_BYTES):
                 raise ValueError("it does not start as an IDX file of bytes does")
             shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
-            return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+            return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape.tolist())
         except (OSError, EOFError, ValueError, IndexError, zlib.error) as error:
             raise InputError(f"the file is damaged or cut short: {error}.") from None
