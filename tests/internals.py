@@ -142,3 +142,10 @@ def with_dropout(channels, classes):
     nn = torch.nn
     layers = nn.Conv2d(channels, 4, 3), nn.BatchNorm2d(4), nn.Tanh(), nn.AdaptiveAvgPool2d(2), nn.Flatten()
     return nn.Sequential(*layers, nn.Dropout(0.3), nn.Linear(16, classes))
+
+
+def states_by_gate(study, gate):
+    """Pairs of whether a trial's graph has this gate, and the trial's state."""
+    with study.records() as records:
+        graphs = records.graphs()
+    return {(any(e.gate == gate for e in graphs[t["graph_key"]].edges), t["state"]) for t in study.trials()}

@@ -1,11 +1,15 @@
 import io
 import itertools
+import shutil
 import struct
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import samples
 from PIL import Image, ImageOps
 
 from ktgraph.config.images import Preparation
@@ -64,6 +68,15 @@ def test_a_phone_photo_is_upright():
     photo = Path(__file__).with_name("turned.heic")
     assert shape_of(photo) == (32, 48, 3)
     np.testing.assert_allclose(corners(photo), COLOURS, atol=12)
+
+
+def test_without_its_extra_a_phone_photo_stops_the_command(tmp_path):
+    photos = samples.write_photos(tmp_path / "photos", 30)
+    shutil.copy(Path(__file__).with_name("turned.heic"), photos / "ant")
+    program = "import sys; sys.modules['pillow_heif'] = None; from ktgraph.cli import main; main()"
+    ran = subprocess.run([sys.executable, "-c", program, "data", photos], capture_output=True, text=True)
+    assert ran.returncode == 2
+    assert 'pip install ".[heic]"' in ran.stderr
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import samples
 import torch
-from internals import Engine, assert_same_weights, augmented, with_dropout
+from internals import Engine, assert_same_weights, augmented, states_by_gate, with_dropout
 
 import ktgraph
 from ktgraph.config.images import AUGMENTATIONS
@@ -101,10 +101,7 @@ def test_a_worker_that_breaks_its_device_is_replaced(tmp_path):
     space = space.with_choices({"target-to-target.gate": ("out_of_bounds", "through", "cutoff")})
     options = samples.SEARCH | {"device": "cuda", "strategy": "random", "trials": 9, "finals": 0}
     study = ktgraph.search(samples.splits(), out=tmp_path, space=space, workers=2, **options)
-    states = {"out_of_bounds" in str(each["graph"]): set() for each in study.trials()}
-    for each in study.trials():
-        states["out_of_bounds" in str(each["graph"])].add(each["state"])
-    assert states == {True: {"failed"}, False: {"complete"}}
+    assert states_by_gate(study, "out_of_bounds") == {(True, "failed"), (False, "complete")}
 
 
 @pytest.mark.parametrize("model", ["tiny", "wrn28_2", with_dropout])

@@ -167,6 +167,9 @@ class OnlyOnTheDevice(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
         assert all(each.is_meta for each in tensors), f"{operation} has a tensor on the host"
+        assert all(each.dtype != torch.float64 for each in tensors), (
+            f"Apple's GPUs lack {operation} in float64"
+        )
         assert operation not in READS, f"{operation} reads from the device"
         return None if "_fused_sgd_" in str(operation) else operation(*args, **(kwargs or {}))
 

@@ -104,6 +104,20 @@ def test_an_address_where_nothing_listens_is_refused_before_any_work(data, tmp_p
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("token", ["", "0" * 64], ids=["none", "another"])
+def test_without_the_clusters_token_the_message_says_where_it_goes(data, tmp_path, token):
+    pytest.importorskip("ray")
+    with ray_cluster.machines() as cluster:
+        cluster.add("head")
+        words = flags(**samples.SEARCH, data=data, out=tmp_path / "study", ray=cluster.address)
+        search = start(
+            "search", *words, **cluster.environment | {"RAY_AUTH_TOKEN": token, "HOME": str(tmp_path)}
+        )
+        errors = search.communicate()[1]
+    assert search.returncode == 2, errors
+    assert "needs the cluster's token" in errors
+
+
 def test_a_missing_extra_is_named(data, tmp_path, monkeypatch):
     monkeypatch.setattr(placement, "find_spec", lambda name: None)
     assert 'pip install ".[ray]"' in refusal("search", data=data, out=tmp_path, ray="auto")

@@ -9,6 +9,7 @@ import pytest
 import samples
 from commands import answer, refusal, run
 from safetensors.numpy import load_file
+from timm.layers import PatchEmbed
 
 import ktgraph
 from ktgraph.models.backbones import Backbone
@@ -110,6 +111,14 @@ def test_a_timm_model_trains_from_scratch_with_no_network(hub, data, tmp_path, n
     options = samples.QUICK | {"model": f"timm:{name}:scratch", "steps": 2, "batch_size": 2, "image_size": 32}
     result = answer("train", "mean-teacher", data=data, out=tmp_path / "run", **options)
     assert answer("evaluate", tmp_path / "run", data=data)["accuracy"] == result["test_accuracy"]
+
+
+def test_a_transformer_is_fitted_to_the_images_and_not_they_to_it(hub, data, tmp_path, monkeypatch):
+    sides, forward = set(), PatchEmbed.forward
+    monkeypatch.setattr(PatchEmbed, "forward", lambda self, x: sides.add(x.shape[-1]) or forward(self, x))
+    options = samples.QUICK | {"model": "timm:test_vit:scratch", "steps": 1, "image_size": 50}
+    ktgraph.train("supervised", data, out=tmp_path / "run", **options).predict(samples.images(1)[0])
+    assert sides == {48}  # whole patches of 16, where its own side is 160
 
 
 def test_a_timm_model_starts_from_its_published_weights_and_then_needs_them_no_more(

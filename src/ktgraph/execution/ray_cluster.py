@@ -141,6 +141,11 @@ def _connect(address: str) -> ExitStack:
     on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except exceptions.AuthenticationError:
+        raise InputError(
+            f"--ray: {address} needs the cluster's token. Put it in ~/.ray/auth_token, or in RAY_AUTH_TOKEN. "
+            "`ray get-auth-token` prints it on the head."
+        ) from None
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise InputError(
             f"--ray: cannot join {address}: {str(error).strip().splitlines()[0].rstrip('.')}. "

@@ -83,10 +83,9 @@ def _images_to_check(run: RunFolder) -> tuple[list[Pixels], bool]:
     """Some of the run's own, from all over its data. Where that is no longer here, noise must do."""
     data, found = run.manifest.data, []
     if data.origin and (data.origin == "digits" or Path(data.origin).exists()):
+        given = {name: value for name, value in only(Reading, data.options).items() if value is not None}
         try:
-            listing = read(data.origin, Reading(**only(Reading, data.options))).scaled(
-                run.settings.preparation
-            )
+            listing = read(data.origin, Reading(**given)).scaled(run.settings.preparation)
             rows = np.unique(np.linspace(0, len(listing) - 1, CHECKED_IMAGES).astype(int))
             originals = [each for source, own, _ in listing.by_source(rows) for each in source.sample(own)]
         except InputError:

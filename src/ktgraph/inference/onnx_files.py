@@ -41,7 +41,22 @@ def traced(module: nn.Module, outputs: Sequence[str], shape: Sequence[int] | Non
     assert program
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
+        if node.op_type == "Erf":
+            _halve_last(node)
     return program.model
+
+
+def _halve_last(erf: ir.Node) -> None:
+    """A GELU comes as x·(½·(1 + erf)), on which OpenCV crashes. Runtimes know it as (x·(1 + erf))·½."""
+    chain = [erf]
+    while len(chain) < 4 and len(uses := list(chain[-1].outputs[0].uses())) == 1:
+        chain.append(uses[0].node)
+    if [node.op_type for node in chain] == ["Erf", "Add", "Mul", "Mul"]:
+        (half, added), (x, halved) = chain[2].inputs, chain[3].inputs
+        if added is chain[1].outputs[0] and halved is chain[2].outputs[0] and half and half.shape == ():
+            chain[2].replace_input_with(0, x)
+            chain[3].replace_input_with(0, halved)
+            chain[3].replace_input_with(1, half)
 
 
 def narrowed(model: ir.Model, precision: str) -> ir.Model:
