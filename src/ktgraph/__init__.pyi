@@ -1,3 +1,4 @@
+from .analysis.limits import set_limits as set_limits
 from .analysis.narrowing import analyze as analyze
 from .analysis.narrowing import narrow as narrow
 from .analysis.narrowing import undo as undo
@@ -25,11 +26,15 @@ from .inference.evaluate import evaluate as evaluate
 from .inference.export import export as export
 from .inference.module import features as features
 from .inference.module import module as module
-from .inference.predict import label_next as label_next
 from .inference.predict import predict as predict
 from .inference.predict import predictions as predictions
 from .inference.run import Run as Run
 from .inference.run import Study as Study
+from .labelling.explain import Explainer as Explainer
+from .labelling.explain import explain as explain
+from .labelling.pick import label_next as label_next
+from .labelling.pick import pick as pick
+from .labelling.session import Labelling as Labelling
 from .searching.estimator import Classifier as Classifier
 from .searching.search import demo as demo
 from .searching.search import search as search

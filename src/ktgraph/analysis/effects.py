@@ -13,6 +13,7 @@ from ktgraph.store.records import Draws
 
 LOW_SHARE = 0.25  # a low error is one in the best quarter of a round's draws
 MAX_CORNERS = 256
+Z = 1.96
 Floats = NDArray[np.float64]
 Edf = list[tuple[float, float]]
 
@@ -82,6 +83,8 @@ class ValueEffect:
     low_share: float | None
     median_error: float | None
     edf: Edf
+    graphs: int  # different ones, among its draws
+    interval: tuple[float, float]  # of the low share, at 95%
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,18 @@ def effects(draws: Draws) -> list[Effect]:
             errors = np.repeat(draws.errors, counts)
             share = float(np.average(low, weights=counts)) if len(errors) else None
             median = float(np.median(errors)) if len(errors) else None
-            values.append(ValueEffect(value, len(errors), share, median, edf(errors)))
+            # Draws of one graph share its noise, so they count as fewer.
+            sizes = np.bincount(draws.trials, counts)
+            worth = sizes.sum() ** 2 / max((sizes**2).sum(), 1)
+            spread = int(np.count_nonzero(sizes)), _wilson(share or 0, worth)
+            values.append(ValueEffect(value, len(errors), share, median, edf(errors), *spread))
         shares = [value.low_share for value in values if value.low_share is not None]
         found.append(Effect(factor.name, max(shares, default=0) - min(shares, default=0), values))
     return sorted(found, key=lambda effect: -effect.size)
+
+
+def _wilson(share: float, count: float) -> tuple[float, float]:
+    """By hand, as SciPy's takes only whole counts."""
+    centre, total = share * count + Z**2 / 2, count + Z**2
+    reach = Z * (count * share * (1 - share) + Z**2 / 4) ** 0.5
+    return max(float((centre - reach) / total), 0), min(float((centre + reach) / total), 1)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ktgraph.analysis.effects import Edf, Effect, edf, effects
-from ktgraph.analysis.suggestions import CONFIDENCE, MIN_TRIALS, Suggestion, suggest
+from ktgraph.analysis.limits import START_SECONDS
+from ktgraph.analysis.suggestions import CONFIDENCE, MIN_TRIALS, Suggestion, suggest, trials_needed
 from ktgraph.graph.graph import Graph
 from ktgraph.space.space import Space
 from ktgraph.store.records import Draws, Round
@@ -57,6 +59,18 @@ class Sample:
     def suggestions(self) -> list[Suggestion]:
         return suggest(self.draws)
 
+    @cached_property
+    def needed(self) -> int:
+        return min(trials_needed(self.draws), quick_distinct(self.draws.space) or sys.maxsize)
+
+
+class Shortfall(NamedTuple):
+    """What a suggestion would take."""
+
+    survey: int  # graphs drawn in all
+    more: int
+    seconds: float | None  # None until some graph has been timed
+
 
 @dataclass(frozen=True)
 class Analysis:
@@ -90,27 +104,28 @@ class Analysis:
             return f"No clear signal, and no need to narrow: round {name} has drawn all its {trials} graphs."
         if trials < MIN_TRIALS:
             return (
-                f"Too few uniform draws for a suggestion: it takes {MIN_TRIALS} different graphs, "
+                f"Too few draws for a suggestion: it takes {MIN_TRIALS} different graphs, "
                 f"and round {name} has drawn {trials}."
             )
         return (
-            f"No clear signal in the {self.sample.n:,} uniform draws of round {name}: "
+            f"No clear signal in the {self.sample.n:,} draws of round {name}: "
             f"no restriction raises the share of low-error graphs with {CONFIDENCE:.1%} confidence."
         )
 
     @property
-    def more_draws(self) -> str | None:
-        """The command that adds draws to the current round, if a lack of them may be the trouble."""
-        if self.suggestions or not self.effects or self.sample.covers_space:
+    def shortfall(self) -> Shortfall | None:
+        """If a lack of draws may be the trouble."""
+        sample = self.sample
+        if self.suggestions or not self.effects or sample.covers_space:
             return None
-        search = f"ktgraph search --out {self.folder}"
-        if not self.round.seconds and not self.sample.n:
-            return search
-        # A limit that is already set would stop the search first, so each one is raised.
-        limits = [f"--trials {max(2 * self.round.trials, 100)}"] if self.round.trials else []
-        if self.round.budget or not limits:
-            limits.append(f"--budget {max(2 * (self.round.budget or self.round.seconds), 60):.0f}s")
-        return " ".join([search, *limits, *([] if self.sample.n else ["--strategy random"])])
+        more = sample.needed - sample.trials
+        each = next((s.draws.seconds for _, s in reversed(self.rounds) if s.n), None)
+        return Shortfall(sample.needed, more, None if each is None else START_SECONDS + more * each)
+
+    @property
+    def more_draws(self) -> str | None:
+        """The command that makes up the shortfall."""
+        return self.shortfall and f"ktgraph search --out {self.folder} --survey {self.shortfall.survey}"
 
     @property
     def caveat(self) -> str | None:
@@ -148,12 +163,16 @@ class Analysis:
             "effects": [
                 {
                     **vars(effect),
-                    "values": [{**vars(v), "edf": [list(corner) for corner in v.edf]} for v in effect.values],
+                    "values": [
+                        {**vars(v), "edf": list(map(list, v.edf)), "interval": list(v.interval)}
+                        for v in effect.values
+                    ],
                 }
                 for effect in self.effects
             ],
             "suggestions": [asdict(suggestion) for suggestion in self.suggestions],
             "advice": self.advice,
+            "shortfall": self.shortfall and self.shortfall._asdict(),
             "more_draws": self.more_draws,
             "caveat": self.caveat,
         }

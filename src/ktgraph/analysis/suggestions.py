@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from ktgraph.store.records import Draws
 CONFIDENCE = 0.975  # so pure noise gets a suggestion in about 2.5% of studies, well inside 5%
 RESAMPLES = 1000
 MIN_TRIALS = 20  # behind a round's draws
+ENOUGH_TRIALS = 64  # which usually show the largest effect
 MIN_TRIALS_KEPT = 5  # behind the draws that a restriction keeps
 MIN_GAIN = 0.02  # in the share of low-error draws; less is not worth a round
 MAX_VALUES_FOR_ALL_SUBSETS = 6
@@ -77,22 +79,9 @@ def suggest(draws: Draws) -> list[Suggestion]:
     share of bootstrap studies, made with no effects, in which no candidate at all has as much evidence
     (Westfall and Young's maximum statistic). So the number of candidates does not raise the false alarms.
     """
-    trials, first, trial_of = np.unique(draws.trials, return_index=True, return_inverse=True)
-    found = factors(draws.space)
-    if len(trials) < MIN_TRIALS or not found:
+    if not (tested := _tested(draws)):
         return []
-    counts = [factor.counts(draws) for factor in found]
-    low = is_low(draws.errors)
-    candidates = [
-        candidate
-        for place, factor in enumerate(found)
-        for candidate in _candidates(factor, place, counts[place], low, trial_of)
-    ]
-    merits = merit(draws.errors[first])
-    if not candidates or np.ptp(merits) == 0:
-        return []
-
-    evidence, chance = _evidence(_design(counts, trial_of), _contrasts(found, candidates), merits)
+    candidates, evidence, chance = tested
     chosen: dict[int, Suggestion] = {}
     for place in np.argsort(-evidence, kind="stable"):
         keep, factor, low_share, _ = candidates[place]
@@ -102,6 +91,35 @@ def suggest(draws: Draws) -> list[Suggestion]:
             n = int(within(draws, narrower).sum())
             chosen[factor] = Suggestion(keep, confidence, low_share, n, narrower.combinations)
     return sorted(chosen.values(), key=lambda suggestion: -suggestion.low_share)
+
+
+def trials_needed(draws: Draws) -> int:
+    """About how many graphs a round must draw before its strongest sign, if it is real, gives a suggestion."""
+    count, growth = len(np.unique(draws.trials)), 2.0
+    if tested := _tested(draws):
+        _, evidence, chance = tested
+        growth = (np.quantile(chance, CONFIDENCE) / max(evidence.max(), 0.1)) ** 2  # it grows as the root
+    return max(ENOUGH_TRIALS, 10 * math.ceil(count * np.clip(growth, 1.5, 4) / 10))
+
+
+def _tested(draws: Draws) -> tuple[list[Candidate], Floats, Floats] | None:
+    trials, first, trial_of = np.unique(draws.trials, return_index=True, return_inverse=True)
+    found = factors(draws.space)
+    if len(trials) < MIN_TRIALS or not found:
+        return None
+    counts, low, merits = (
+        [each.counts(draws) for each in found],
+        is_low(draws.errors),
+        merit(draws.errors[first]),
+    )
+    candidates = [
+        candidate
+        for place, factor in enumerate(found)
+        for candidate in _candidates(factor, place, counts[place], low, trial_of)
+    ]
+    if not candidates or np.ptp(merits) == 0:
+        return None
+    return candidates, *_evidence(_design(counts, trial_of), _contrasts(found, candidates), merits)
 
 
 def _candidates(

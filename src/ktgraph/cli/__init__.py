@@ -24,7 +24,7 @@ for command in (
     *(training.demo, training.search, training.train, training.compare),
     *(inspection.data, inspection.show, inspection.space, inspection.trials, inspection.cache),
     *(narrowing.analyze, narrowing.narrow, narrowing.ui, narrowing.report),
-    *(inference.predict, inference.evaluate, inference.export),
+    *(inference.predict, inference.pick, inference.evaluate, inference.export),
 ):
     app.command()(command)
 

@@ -1,4 +1,4 @@
-"""The commands that use a finished model: predict, evaluate and export."""
+"""The commands that use a finished model: predict, pick, evaluate and export."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import ktgraph
 from ktgraph.cli.options import Output, argument, command, option
 from ktgraph.cli.output import print_classes, print_csv, print_lines, print_mistakes, print_table, span
-from ktgraph.config.options import GroupingOptions
+from ktgraph.config.options import GroupingOptions, PickOptions
 from ktgraph.utils.text import percent
 
 FINISHED = argument("RUN|STUDY", "A finished run or study.")
@@ -19,7 +19,7 @@ def predict(
     run: Path = FINISHED,
     paths: list[Path] = argument("PATH...", "Image files, and folders to search."),
     csv: bool = option("--csv", None, "Print CSV, with a column for each class."),
-    count: int | None = option("--next", "N", "List only the N least confident, to label next."),
+    count: int | None = option("--next", "N", "List only the N that `pick` would choose to label."),
     likeliest: str | None = option("--likeliest", "CLASS", "List instead the likeliest of this class."),
     **options: Any,
 ) -> Output:
@@ -41,6 +41,18 @@ def predict(
             chance = f"  ({likeliest} {percent(each['probabilities'][likeliest])})" if likeliest else ""
             remarks = chance + "  (unknown)" * each["unknown"]
             print(f"{percent(each['confidence']):>6}  {each['label']}  {each['path']}{remarks}")
+
+
+@command(PickOptions, "plugin")
+def pick(
+    data: str = option("--data", "D", "Images, with any labels that they have.", ...),
+    count: int = option("--count", "N", "How many to choose.", NEXT_BY_DEFAULT),
+    model: Path | None = option("--model", "RUN|STUDY", "Choose images that this model doubts."),
+    **options: Any,
+) -> Output:
+    """Choose the images to label next."""
+    yield (found := ktgraph.pick(data, count, model=model, **options))
+    print_lines(*(f"{each['path']}  ({each['reason']})" for each in found))
 
 
 @command(GroupingOptions, "device", "plugin")
@@ -74,7 +86,8 @@ def evaluate(
         print_lines(
             f"On the {compared['this']['images']:,} images whose labels neither saw, {run} has a balanced accuracy "
             f"of {percent(compared['this']['balanced_accuracy'])} and {against} "
-            f"{percent(compared['other']['balanced_accuracy'])}. The noise is {100 * noise:.1f} points, so {outcome}."
+            f"{percent(compared['other']['balanced_accuracy'])}. With so many images, a gap of under "
+            f"{100 * noise:.1f} points can be luck, so {outcome}."
         )
 
 

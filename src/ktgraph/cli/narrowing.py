@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ktgraph
-from ktgraph.cli.options import STUDY, Output, command, option
+from ktgraph.cli.options import STUDY, Output, argument, command, option
 from ktgraph.cli.output import print_lines, print_table
 from ktgraph.utils.console import say
 from ktgraph.utils.errors import InputError
-from ktgraph.utils.text import percent, rough_count
+from ktgraph.utils.text import elapsed, percent, rough_count
 
 if TYPE_CHECKING:
     from ktgraph.analysis.rounds import Analysis
@@ -66,20 +66,26 @@ def narrow(
 
 
 def ui(
-    study: Path = STUDY,
+    folder: Path = argument("STUDY|IMAGES", "A study, or a folder of images to label."),
     port: int = option("--port", "N", "The port on 127.0.0.1. 0 takes a free one.", 0),
-    plugin: list[Path] = option("--plugin", "FILE.py", "For the searches that the page starts. Repeatable."),
+    backbone: str | None = option("--backbone", "A,B|none", "For a folder of images. Default: a search's."),
+    plugin: list[Path] = option("--plugin", "FILE.py", "Your own models, gates and losses. Repeatable."),
 ) -> None:
-    """Analyse, narrow and search in a browser, on this machine only."""
-    ktgraph.serve(study, port, plugins=plugin or ())
+    """Label images, read a result, narrow and search, in a browser on this machine."""
+    ktgraph.serve(folder, port, plugins=plugin or (), backbone=backbone)
 
 
-@command()
+@command("plugin")
 def report(
-    study: Path = STUDY, out: Path = option("--out", "FILE.html", "The page to write.", ...)
+    study: Path = STUDY,
+    out: Path = option("--out", "FILE.html", "The page to write.", ...),
+    evaluation: Path | None = option(
+        "--evaluation", "FILE.json", "What `evaluate --json` printed, to show too."
+    ),
+    no_images: bool = option("--no-images", None, "Leave the photos out."),
 ) -> Output:
     """Write the study as one self-contained page."""
-    size = ktgraph.report(study, out).stat().st_size
+    size = ktgraph.report(study, out, evaluation=evaluation, images=not no_images).stat().st_size
     yield {"out": str(out), "bytes": size}
     print_lines(f"Wrote {out} ({size / 1000:,.0f} kB).")
 
@@ -88,7 +94,9 @@ def _print_rounds(analysis: Analysis) -> None:
     def error_at(edf: list[tuple[float, float]], share: float) -> str:
         return percent(next((error for error, reached in edf if reached >= share), None))
 
-    print_lines("Quartiles of the validation error of each round's uniform draws\n")
+    print_lines(
+        "Quartiles of the validation error of each round's draws, which are graphs picked at random\n"
+    )
     rows = [
         (
             round.name,
@@ -113,17 +121,21 @@ def _print_effects(analysis: Analysis) -> None:
     for effect in analysis.effects:
         for place, value in enumerate(sorted(effect.values, key=lambda value: -(value.low_share or 0))):
             bar = "━" * round(BAR_WIDTH * (value.low_share or 0) / max(*shares, 0.5))
-            numbers = percent(value.median_error), percent(value.low_share)
+            span = "–".join(f"{100 * end:.0f}" for end in value.interval)
+            numbers = value.graphs, percent(value.median_error), percent(value.low_share), span
             rows.append(("" if place else effect.choice, value.value, *numbers, bar))
-    print_table(("Choice", "Value", "Median", "Low", ""), rows, left=(0, 1, 4))
+    print_table(
+        ("Choice", "Value", "Graphs", "Median error", "Low", "95% interval", ""), rows, left=(0, 1, 6)
+    )
     print_lines("")
 
 
 def _print_suggestions(analysis: Analysis) -> None:
     if analysis.advice:
         print_lines(analysis.advice)
-        if analysis.more_draws:
-            print_lines(f"For more draws: {analysis.more_draws}")
+        if missing := analysis.shortfall:
+            time = f", in about {elapsed(missing.seconds)}" if missing.seconds else ""
+            print_lines(f"About {missing.more:,} more may give one{time}: {analysis.more_draws}")
         return
     print_lines("Suggestions, best first\n")
     for place, found in enumerate(analysis.suggestions, 1):

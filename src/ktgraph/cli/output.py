@@ -142,11 +142,12 @@ def print_classes(
             (f"{column}) " * lettered + name, "{:,} of {:,}".format(*recall[name]), *(n or "·" for n in row))
             for name, column, row in zip(classes, columns, confusion, strict=True)
         ]
-        print_table(("True class", "Found", *(f"→ {column}" for column in columns)), rows, gap=0)
+        print_lines("Each row is a true class, and each column what the model took its images for.\n")
+        print_table(("True class", "Right", *(f" {column}" for column in columns)), rows, gap=0)
     else:
         worst = sorted(scored, key=lambda name: scored[name][0] / scored[name][1])[:WORST_CLASSES]
         print_table(
-            ("Weakest classes", "Found"), ((name, "{:,} of {:,}".format(*scored[name])) for name in worst)
+            ("Weakest classes", "Right"), ((name, "{:,} of {:,}".format(*scored[name])) for name in worst)
         )
     print_lines("")
 

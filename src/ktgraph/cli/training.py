@@ -28,7 +28,8 @@ def search(
 ) -> Output:
     """Find the best graph for the data, and train its model."""
     yield (result := ktgraph.search(data, out=out, started=STARTED, **options).result)
-    print_search(out, result)
+    if result:  # draws alone make none
+        print_search(out, result)
 
 
 @command(TrainOptions)

@@ -23,6 +23,7 @@ from ktgraph.utils.errors import InputError, one_of
 METRICS, COPIES = ("balanced-accuracy", "accuracy"), ("scenes", "pixels", "bytes")
 FEWEST_CACHED_VIEWS = 3  # a strong one, and two weak ones, or a loss between weak views would always be zero
 MAY_CHANGE = ("device", "checkpoint_every", "keep_splits")  # on a resume
+Device = A[str, Option("cpu, cuda, cuda:N or mps. Default: a GPU if there is one.", "NAME")]
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -81,10 +82,19 @@ class RecipeOptions(TypedDict, total=False):
     weight_decay: A[float, number("The optimiser's weight decay.", 0, whole=False)]
     ema: A[bool, switch("Score and deliver a moving average of the target's weights.")]
     seed: A[int, number("The seed of weights, batches, augmentation and the search's choices.", 0, 2**53)]
-    device: A[str, Option("cpu, cuda, cuda:N or mps. Default: a GPU if there is one.", "NAME")]
+    device: Device
     precision: A[str, choice("Default: the fastest. int8 is for backbones.", "auto", "fp32", "bf16", "int8")]
     checkpoint_every: A[Any, Option("How often to save. Default: 60s.", "TIME", checks.seconds)]
     plugin: A[Any, Option("Your own models, gates, losses and methods.", "FILE.py", checks.texts, True)]
+
+
+class PickOptions(GroupingOptions, total=False):
+    unlabelled: A[Any, Option("More images to choose among.", "PATH")]
+    backbone: A[
+        Any, Option("What images are compared by, with no --model.", "A,B|none", checks.backbone_names)
+    ]
+    pool_size: A[int, number("The most unlabelled images to choose among. Default: 2,000.", 1, 10_000)]
+    device: Device
 
 
 class TrainOptions(DataOptions, RecipeOptions, total=False):
@@ -106,12 +116,18 @@ class StrategyOptions(TypedDict, total=False):
     rounds: A[int, number("Narrow the space unattended, for up to this many rounds.", 1)]
 
 
+class SurveyOptions(TypedDict, total=False):
+    survey: A[
+        int, number("Random draws that the round should have. In a study that exists, run only those.", 0)
+    ]
+
+
 class PlacementOptions(TypedDict, total=False):
     workers: A[int, number("Processes that train on this machine. Default: what is fastest.", 1)]
     ray: A[str, Option("Train on this Ray cluster; `auto` finds one on this machine.", "ADDRESS")]
 
 
-class SearchOptions(StrategyOptions, PlacementOptions, TrainOptions, total=False):
+class SearchOptions(StrategyOptions, SurveyOptions, PlacementOptions, TrainOptions, total=False):
     start_from: A[Any, Option("An earlier study, whose leaders are tried first.", "STUDY", checks.absolute)]
     tasks: A[Any, Option("Score each graph on all the data sets and label counts in this file.", "FILE")]
     prior: A[
@@ -209,6 +225,7 @@ class Reading:
     labelled: bool = True
     apart: str | None = None  # a folder inside the data that is not part of it
     doubts_large_classes: bool = False
+    is_pile: bool = False  # images that are in no class are unlabelled, and are not left out
     known_classes: Sequence[str] = ()  # of the model that is to be scored
 
 

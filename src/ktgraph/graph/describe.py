@@ -76,12 +76,18 @@ def traits(node: Node) -> list[str]:
     return [words[key].format(value) for key, value in node.settings.items() if key in words]
 
 
+def numbers(edge: Edge) -> list[str]:
+    """Those that are not at their defaults, by name."""
+    given = {key: getattr(edge, key) for key in ("threshold", "share", "temperature", "weight")}
+    return [f"{key} {value:g}" for key, value in given.items() if value != Edge._field_defaults[key]]
+
+
 def _marks(edge: Edge) -> list[str]:
-    """The gate, and the numbers that are not at their defaults."""
-    gate = {"through": "", "positive_linear": "↗", "negative_linear": "↘"}.get(edge.gate, edge.gate)
-    signs = {"threshold": "τ=", "share": "share ", "temperature": "T=", "weight": "×"}
-    given = {key: getattr(edge, key) for key in signs}
-    return [gate, *(f"{signs[key]}{v:g}" for key, v in given.items() if v != Edge._field_defaults[key])]
+    gate = {"through": "", "positive_linear": "rising", "negative_linear": "falling"}.get(
+        edge.gate, edge.gate
+    )
+    found = numbers(edge)
+    return [gate * (not any(each.startswith(f"{gate} ") for each in found)), *found]
 
 
 def _lesson(form: Graph, edge: Edge) -> str:

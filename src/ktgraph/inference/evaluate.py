@@ -1,5 +1,6 @@
 """Scoring finished runs on labelled images."""
 
+import itertools
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -8,9 +9,11 @@ from numpy.typing import NDArray
 
 from ktgraph.analysis.intervals import Validation, gain, interval
 from ktgraph.config.options import COPIES, GroupingOptions, checked
+from ktgraph.data.dataset import Dataset
 from ktgraph.data.images.arrays import dark_notes, is_dark
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import class_key
+from ktgraph.data.readers import origin_of
 from ktgraph.data.scoring import LabelledImages, labelled_images, listing_to_score
 from ktgraph.inference.findings import change_notes, coverage, mistakes
 from ktgraph.inference.loading import has_seen
@@ -68,6 +71,7 @@ def evaluate(
         **tally(classes, truth, predicted),
         "mean_confidence": float(confidence.mean()),
         "unknown": int(is_unknown.sum()),
+        "unknown_images": list(itertools.compress(images.paths, is_unknown)),
         "coverage": coverage(truth == predicted, confidence),
         "mistakes": mistakes(images.paths, classes, truth, predicted, confidence),
     }
@@ -88,6 +92,8 @@ def evaluate(
         result["against"] = _compare(
             among(fair), predicted[fair], _classify(other, its_images, classes, device)[0][places[fair]]
         )
+    source = {"origin": data.origin if isinstance(data, Dataset) else origin_of(data), "options": dict(given)}
+    result |= {"model": run.identity, "data": source}
     return result | {"notes": notes, "skipped": [vars(item) for item in images.skipped]}
 
 

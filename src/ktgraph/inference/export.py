@@ -9,10 +9,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from ktgraph.config.images import PADDING
-from ktgraph.config.options import Reading, only
+from ktgraph.data.album import listing_again
 from ktgraph.data.images.arrays import Pixels
 from ktgraph.data.images.decode import as_rgb, fit_image
-from ktgraph.data.readers import read
 from ktgraph.inference.module import WholeModel
 from ktgraph.inference.predict import Predictor
 from ktgraph.models.backbones import licences
@@ -82,17 +81,12 @@ def export(
 def _images_to_check(run: RunFolder) -> tuple[list[Pixels], bool]:
     """Some of the run's own, from all over its data. Where that is no longer here, noise must do."""
     data, found = run.manifest.data, []
-    if data.origin and (data.origin == "digits" or Path(data.origin).exists()):
-        given = {name: value for name, value in only(Reading, data.options).items() if value is not None}
-        try:
-            listing = read(data.origin, Reading(**given)).scaled(run.settings.preparation)
-            rows = np.unique(np.linspace(0, len(listing) - 1, CHECKED_IMAGES).astype(int))
-            originals = [each for source, own, _ in listing.by_source(rows) for each in source.sample(own)]
-        except InputError:
-            originals = []
-        for original in originals:
-            with suppress(Exception):  # training skipped an unreadable file too
-                found.append(as_rgb(original, run.settings.preparation))
+    if listing := listing_again(data.origin, data.options):
+        rows = np.unique(np.linspace(0, len(listing) - 1, CHECKED_IMAGES).astype(int))
+        for source, own, _ in listing.scaled(run.settings.preparation).by_source(rows):
+            for original in source.sample(own):
+                with suppress(Exception):  # training skipped an unreadable file too
+                    found.append(as_rgb(original, run.settings.preparation))
     noise = np.random.default_rng(0).integers(0, 256, (MADE_UP_IMAGES, 45, 60, 3), np.uint8)
     return found or list(noise), bool(found)
 

@@ -6,14 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ktgraph.config import plugins
+from ktgraph.data.album import listing_again
 from ktgraph.data.images.copies import WIDTH, Signatures, has_copy_among
+from ktgraph.data.listing import Listing
 from ktgraph.models.classifier import DeliveredModel, restored_classifier
 from ktgraph.models.weights import load_tensors
-from ktgraph.store.folders import SEEN, SIGNATURES, WEIGHTS
+from ktgraph.store.folders import SEEN, SIGNATURES, SPLITS, WEIGHTS
 from ktgraph.store.migrations import migrated_weights
 from ktgraph.store.results import RunFolder
 from ktgraph.utils.console import say
-from ktgraph.utils.hashing import Hashes
+from ktgraph.utils.hashing import Hashes, Indices
 
 
 def classifier_of(run: RunFolder) -> DeliveredModel:
@@ -47,3 +49,13 @@ def has_seen(
     """Which of these images, or copies of them, had their labels seen."""
     its_digests, its_signatures = seen_by(run)
     return np.isin(digests, its_digests) | (by_pixels and has_copy_among(signatures, its_signatures))
+
+
+def taught_listing(run: RunFolder) -> tuple[Listing, Indices] | None:
+    """The run's data, if it is still there, and the rows whose labels it trained or validated on."""
+    if not (listing := listing_again(run.manifest.data.origin, run.manifest.data.options)):
+        return None
+    parts = json.loads((run.folder / SPLITS).read_bytes())
+    names = {*parts["labelled"], *parts["val"]}
+    rows = [row for row, name in enumerate(listing.names) if name in names and listing.labels[row]]
+    return listing, np.array(rows, np.int64)

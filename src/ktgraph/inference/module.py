@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from ktgraph.config.images import PADDING, Preparation, Size
 from ktgraph.config.options import Reading
+from ktgraph.data.images.arrays import Pixels
 from ktgraph.inference.loading import classifier_of
 from ktgraph.inference.predict import Predictor, decoded_images
 from ktgraph.models.classifier import Answer
@@ -29,7 +31,6 @@ def module(run: RunLike) -> nn.Module:
     return WholeModel(open_run(run)).eval()
 
 
-@torch.no_grad()
 def features(
     run: RunLike, images: Any, *, device: str | None = None
 ) -> tuple[list[str | None], NDArray[np.float32]]:
@@ -39,29 +40,33 @@ def features(
     """
     run = open_run(run)
     decoded, predictor = decoded_images(run, images, Reading()), Predictor(run, device)
+    read, width = feature_reader(run, predictor)
+    paths, rows = [], [np.empty((0, width), np.float32)]
+    while batch := list(itertools.islice(decoded, predictor.batch)):
+        paths += [path for path, _ in batch]
+        rows.append(read(np.stack([pixels for _, pixels in batch])).numpy())
+    return paths, np.concatenate(rows)
+
+
+def feature_reader(run: RunFolder, predictor: Predictor) -> tuple[Callable[[Pixels], Tensor], int]:
+    """A function from a batch of decoded images to their rows of `features`, and the rows' width."""
     member, shape = predictor.model.members[0], (*run.settings.decoded_size, run.layout.channels)
-    layer = (
-        None
-        if member.layout.layers
-        else profile(member.network, shape, "the model", len(run.classes)).feature_layer
-    )
-    if not (layer or member.layout.layers):
+    layer = None
+    if not member.layout.layers and not (
+        layer := profile(member.network, shape, "the model", len(run.classes)).feature_layer
+    ):
         raise InputError(
             f"the model {member.layout.model!r} has no features: it does not end in a torch.nn.Linear."
         )
-    paths, rows = [], []
-    while batch := list(itertools.islice(decoded, predictor.batch)):
-        paths += [path for path, _ in batch]
-        x = as_input(predictor.device.put(np.stack([pixels for _, pixels in batch])))
-        found = (
-            logits_and_features(member.network, layer.name, x)[1]
-            if layer
-            else member.read(predictor.model.features(x))
-        )
-        rows.append(found.flatten(1).cpu().numpy())
-    return paths, np.concatenate(rows) if rows else np.empty(
-        (0, layer.width if layer else member.layout.inputs), np.float32
-    )
+
+    @torch.no_grad()
+    def read(images: Pixels) -> Tensor:
+        x = as_input(predictor.device.put(images))
+        if layer:
+            return logits_and_features(member.network, layer.name, x)[1].flatten(1).cpu()
+        return member.read(predictor.model.features(x)).cpu()
+
+    return read, layer.width if layer else member.layout.inputs
 
 
 class WholeModel(nn.Module):

@@ -1,6 +1,5 @@
 """Labelling images with a finished run."""
 
-import heapq
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -27,7 +26,7 @@ from ktgraph.models.classifier import DeliveredModel
 from ktgraph.models.networks import as_input, placed
 from ktgraph.store.results import RunFolder, RunLike, open_run
 from ktgraph.utils.console import say
-from ktgraph.utils.errors import InputError, in_range, one_of
+from ktgraph.utils.errors import InputError
 
 BATCH_PIXELS = 1 << 17
 Prediction = dict[str, Any]
@@ -98,32 +97,11 @@ def predict(run: RunLike, images: Any, *, device: str | None = None, exclude: Gl
     return list(predictions(run, images, device=device, exclude=exclude))
 
 
-def label_next(
-    run: RunLike,
-    images: Any,
-    count: int,
-    *,
-    likeliest: str | None = None,
-    device: str | None = None,
-    exclude: Globs = (),
-) -> list[Prediction]:
-    """The images most worth labelling: the least confident, or the `likeliest` to be of one class."""
-    run = open_run(run)
-    in_range("--next", count, 1, whole=True)
-    found = predictions(run, images, device=device, exclude=exclude)
-    if likeliest is None:
-        return heapq.nsmallest(count, found, key=lambda each: each["confidence"])
-    one_of("--likeliest", likeliest, run.classes)
-    return heapq.nlargest(count, found, key=lambda each: each["probabilities"][likeliest])
-
-
 def decoded_images(
     run: RunFolder, images: Any, reading: Reading
 ) -> Iterator[tuple[str | None, NDArray[np.uint8]]]:
     size, channels, preparation = run.settings.decoded_size, run.layout.channels, run.settings.preparation
-    for is_path, alike in itertools.groupby(
-        _each(images, size, channels), lambda image: isinstance(image, str | Path)
-    ):
+    for is_path, alike in itertools.groupby(each_image(run, images), lambda x: isinstance(x, str | Path)):
         if not is_path:
             yield from ((None, fit_image(image, size, channels, preparation)) for image in alike)
             continue
@@ -146,8 +124,9 @@ def _may_be_flat_rows(shape: Sequence[int], size: Size) -> bool:
     return size[0] * size[1] in values or (is_long and any(math.sqrt(each).is_integer() for each in values))
 
 
-def _each(images: Any, size: Size, channels: int) -> Iterable[Any]:
+def each_image(run: RunFolder, images: Any) -> Iterable[Any]:
     """An array with three axes is one image if its first or last is channels, or else a stack of grey ones."""
+    size, channels = run.settings.decoded_size, run.layout.channels
     shape: Sequence[int] = getattr(images, "shape", ())
     if len(shape) == 2 and _may_be_flat_rows(shape, size):
         raise InputError(

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -12,8 +13,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ktgraph.config.options import Settings
-from ktgraph.data.scoring import LabelledImages
-from ktgraph.data.splits import Splits
 from ktgraph.devices.kinds import Device, device_named
 from ktgraph.devices.limits import keep_freed_memory
 from ktgraph.inputs.augment import COLUMNS, augment
@@ -23,7 +22,7 @@ from ktgraph.models.quantise import quantised
 from ktgraph.store.cache import cache_entry
 from ktgraph.utils.console import progress
 from ktgraph.utils.files import content_digest, digest, file_digest, write_bytes
-from ktgraph.utils.hashing import Indices, look_up, seed_of, uniform
+from ktgraph.utils.hashing import Hashes, Indices, look_up, seed_of, uniform
 
 PLAIN = "plain"
 BATCH = 16
@@ -49,11 +48,19 @@ def extractor(backbone: Backbone, device: Device, precision: str) -> Callable[[T
     return extract
 
 
+class Decoded(Protocol):
+    @property
+    def images(self) -> NDArray[np.uint8]: ...
+
+    @property
+    def digests(self) -> Hashes: ...
+
+
 class FeatureCache:
     def __init__(
         self,
         backbone: Backbone,
-        data: Splits | LabelledImages,
+        data: Decoded,
         settings: Settings,
         training: Indices,
         scored: Indices,
@@ -90,6 +97,7 @@ class FeatureCache:
                         part = rows[done : done + batch]
                         self._view(name)[part] = self._extract(part, name)
                         done += len(part)
+                        self._missing[name] = rows[done:]
                         advance(len(part))
                         if time.monotonic() - saved_at > self._settings.checkpoint_every:
                             self._write(name, rows[saved:done])

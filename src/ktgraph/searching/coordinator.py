@@ -4,8 +4,8 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -163,10 +163,18 @@ class Coordinator(ExitStack):
         """Train again what a migration has reopened, outside the budget, and give up what earlier rounds left."""
         if outdated := [trial for trial in self.state.running.values() if trial.error == OUTDATED]:
             say(f"Training {len(outdated):,} trials again, as their EMA nodes taught on averaged statistics.")
-            began = time.monotonic()
-            self.finish(outdated)
-            self._origin += time.monotonic() - began
+            with self.outside_the_budget():
+                self.finish(outdated)
         self.abandon([trial for trial in self.state.running.values() if trial.round != self.state.round.name])
+
+    @contextmanager
+    def outside_the_budget(self) -> Iterator[None]:
+        began, self.clock.deadline = time.monotonic(), math.inf
+        try:
+            yield
+        finally:
+            self._origin += time.monotonic() - began
+            self.state.save_round(seconds=self.spent)
 
     def abandon(self, trials: Sequence[Trial]) -> None:
         self.state.abandon(trials)

@@ -29,6 +29,16 @@ from ktgraph.utils.console import say
 from ktgraph.utils.text import duration
 
 MOST_MEMBERS = 5  # of a blend
+FROM_THE_RUN = (
+    "mistakes",
+    "suspect_labels",
+    "groups",
+    "unknown_images",
+    "notes",
+    "model",
+    "data",
+    "finished",
+)
 
 
 def finish_round(coordinator: Coordinator, prepared: Prepared[StudyManifest]) -> None:
@@ -39,14 +49,16 @@ def finish_round(coordinator: Coordinator, prepared: Prepared[StudyManifest]) ->
     )
     if has_news or (earlier and not earlier["complete"] and finals.seconds() <= coordinator.left):
         runs = finals.run()
-        if not (earlier and state.has_finals) or any(trials[0].origin == "final" for trials in runs.values()):
+        to_beat = earlier or winner_of(coordinator.files.folder)
+        if not (to_beat and state.has_finals) or any(trials[0].origin == "final" for trials in runs.values()):
             with using_threads(coordinator.executor.allocation.lone_threads):  # the workers are idle by now
                 _conclude(coordinator, prepared, runs)
             return
     more = "--trials" if len(state.tried) >= (state.round.trials or math.inf) else None
     if coordinator.left < 2 * finals.seconds():
         more = f"--budget, of {duration(coordinator.spent + 2 * finals.seconds())} or more,"
-    say(f"Round {state.round.name} is finished." + (f" A larger {more} extends it." if more else ""))
+    outcome = "is finished" if earlier else "had no time for its finals, so the earlier model stays"
+    say(f"Round {state.round.name} {outcome}." + (f" A larger {more} extends it." if more else ""))
 
 
 def _conclude(
@@ -90,12 +102,13 @@ def _conclude(
         "validation": {"images": len(validation.truth), "folds": len(splits.folds)},
         "verdict": verdict.sentence,
         "gain": verdict.gain,
-        "best": winner.entry() | {name: delivered[name] for name in ("test_accuracy", "recall", "confusion")},
+        "best": winner.entry()
+        | {name: delivered[name] for name in ("test_accuracy", "recall", "confusion", "confusions")},
         # These stand beside the delivered model, so they have its labels.
         "baseline": compared[0].entry(on_own_labels=True),
         "supervised": compared[-1].entry(on_own_labels=True) if verdict.reference else None,
         "finalists": sorted(entries.values(), key=lambda entry: -entry["score"]),
-        **{name: delivered[name] for name in ("mistakes", "suspect_labels", "notes", "model", "data")},
+        **{name: delivered[name] for name in FROM_THE_RUN},
     }
     if data_sets := coordinator.stored.data_sets:
         shown = {"best": winner.members[0], "baseline": compared[0], "supervised": compared[-1]}
@@ -145,13 +158,14 @@ def _deliver(
     members = [
         {"graph_key": key, "weight": share, "graph": to_dict(state.graphs[key])} for key, share in shares
     ]
-    more = {"members": members} | ({} if coordinator.stored.data_sets else {"score": choice.entry()["score"]})
+    more = {"members": members, "on_all_labels": fold == ALL_LABELS} | (
+        {} if coordinator.stored.data_sets else {"score": choice.entry()["score"]}
+    )
     with replacing_winner(files.folder) as folder:
         winner = Winner(graphs, targets, outcome, fold, scored_targets)
-        result = deliver(
+        return deliver(
             folder, trainer, prepared.setup.backbones, winner, manifest, notes + more_notes, **more
         )
-    return result | {"on_all_labels": fold == ALL_LABELS}
 
 
 def _on_all_labels(

@@ -5,6 +5,7 @@ import statistics
 from contextlib import closing
 from dataclasses import replace
 
+from ktgraph.analysis.limits import require_useful
 from ktgraph.config.options import PlacementOptions, SearchOptions, checked
 from ktgraph.engine.clock import Clock, OutOfTime
 from ktgraph.execution.executor import Executor
@@ -49,7 +50,9 @@ def open_round(
     before = records.current_round() if records.rounds() else Round("A", None, **dict(first))
     if manifest.search.strategy == "exhaustive":
         before.space.require_listable()
-    records.save_round(round := _with_limits(before, given))
+    round = _with_limits(before, given)
+    require_useful(records, before, round)
+    records.save_round(round)
     _announce(round, manifest.search)
     if manifest.has_outdated_ema:
         if (
@@ -69,7 +72,7 @@ def open_workers(
 ) -> Executor:
     settings, stored = prepared.setup.settings, prepared.manifest.search
     clock, left = Clock(settings.checkpoint_every), (round.budget or math.inf) - round.seconds
-    clock.deadline = math.inf if round.result else started + left
+    clock.deadline = math.inf if round.result or "survey" in given else started + left
     try:
         trainer = open_tasks(stored.data_sets, prepared.setup, prepared.splits, clock)
     except OutOfTime:

@@ -54,11 +54,12 @@ class Progress:
             for trial in state.leaders
         ]
         share = max(self._spent() / (self._round.budget or math.inf), done / (self._round.trials or math.inf))
-        left = f", {elapsed(self._spent() * max(1 / share - 1, 0))} left" if share else ""
-        status = f"Round {state.round.name}, {self._phase}: {done:,} graphs in {elapsed(self._spent())}{left}"
+        left = f", {elapsed(self._spent() * (1 / share - 1))} left" if 0 < share < 1 else ""
+        finished = f"{plural(done, 'graph')} finished" if done else "no graph has finished yet"
+        status = f"Round {state.round.name}, {self._phase}: {elapsed(self._spent())}{left}, {finished}"
         if not self._live:
             say(
-                status
+                "; ".join(filter(None, (status, self._work)))
                 + "".join(
                     f"; leader {score:.1%} {shortened(name, LONGEST_NAME)}" for score, name in leaders[:1]
                 )

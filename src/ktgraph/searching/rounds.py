@@ -13,6 +13,7 @@ from ktgraph.searching.planning.budget import known_graphs
 from ktgraph.searching.planning.warm_start import inherited_graphs
 from ktgraph.searching.state import Proposal, SearchState
 from ktgraph.searching.strategies.auto import is_settled
+from ktgraph.searching.survey import survey_if_cheap
 from ktgraph.searching.verdict import FEWEST_VALIDATED, independent, too_few
 from ktgraph.store.records import Origin, Trial
 from ktgraph.utils.console import say
@@ -22,7 +23,7 @@ from ktgraph.utils.text import duration
 MOST_FOR_FINALS = 0.7  # of the budget
 
 
-def search_round(coordinator: Coordinator) -> str | None:
+def search_round(coordinator: Coordinator, *, may_survey: bool) -> str | None:
     """Returns the restriction that starts the next round, if this one should lead to another."""
     state, trainer = coordinator.state, coordinator.trainer
     coordinator.settle_earlier_trials()
@@ -45,6 +46,8 @@ def search_round(coordinator: Coordinator) -> str | None:
             coordinator.finish([trial for trial in state.running.values() if trial.origin == "proposed"])
         return None
     _train_known(coordinator, list(methods.values()))
+    if may_survey and not state.is_solved:  # the strategy learns from them too
+        survey_if_cheap(coordinator)
     coordinator.progress.phase("searching")
     _enrol(state, [*inherited_graphs(coordinator.stored.inherited), *favoured] * is_first, "proposed")
     finals = Finals(coordinator)

@@ -14,6 +14,7 @@ from ktgraph.searching.planning.plan import check_search, new_plan, resumed_plan
 from ktgraph.searching.planning.tasks import read_tasks, with_first_task
 from ktgraph.searching.prepare import open_round, open_workers
 from ktgraph.searching.rounds import search_round
+from ktgraph.searching.survey import survey, survey_if_cheap
 from ktgraph.store.manifests import StudyManifest
 from ktgraph.training.lifecycle import Work
 from ktgraph.utils.console import say
@@ -54,9 +55,19 @@ def search(
 
         while True:
             with Coordinator(work.folder, prepared.manifest, records, executor, pace, started) as coordinator:
-                restriction = search_round(coordinator)
-                if not restriction:
+                if work.earlier and given.get("survey"):
+                    coordinator.settle_earlier_trials()
+                    survey(coordinator, given["survey"])
+                    return Study(work.folder)
+                may_survey = "survey" not in given and not coordinator.state.round.result
+                if not (restriction := search_round(coordinator, may_survey=may_survey)):
                     finish_round(coordinator, prepared)
+                    if given.get("survey"):
+                        survey(coordinator, given["survey"])
+                    elif (
+                        may_survey and coordinator.state.is_solved
+                    ):  # last, as its search settles without them
+                        survey_if_cheap(coordinator)
                     return Study(work.folder)
             say(f"Round {start_round(records, restriction).name} keeps {restriction}.")
             started = time.monotonic()

@@ -89,6 +89,7 @@ class Draws:
     choices: NDArray[np.uint8]  # draws × choices: the position of each value in `space.choices`
     errors: NDArray[np.float64]  # 1 − score, and 1 for a failed trial
     trials: NDArray[np.int64]  # draws of one graph share a trial, and so its noise
+    seconds: float = 0.0  # that a graph took, on average
 
 
 class Records:
@@ -169,10 +170,21 @@ class Records:
         return list(found.values())
 
     def counts(self, round: str) -> dict[str, int]:
-        """The round's trials by state, and its distinct `graphs`."""
+        """The round's trials by state; and of all but the finals, its `trainings`, `graphs` and `scored` graphs."""
         states = self._db.execute("SELECT state, count(*) FROM trials WHERE round = ? GROUP BY 1", (round,))
-        graphs = "SELECT count(DISTINCT graph_key) FROM trials WHERE round = ? AND origin != 'final'"
-        return dict(states) | {"graphs": self._db.execute(graphs, (round,)).fetchone()[0]}
+        sizes = self._db.execute(
+            "SELECT count(*), count(DISTINCT graph_key), count(DISTINCT iif(state = 'running', NULL, graph_key)) "
+            "FROM trials WHERE round = ? AND origin != 'final'",
+            (round,),
+        )
+        return dict(states) | dict(zip(("trainings", "graphs", "scored"), sizes.fetchone(), strict=True))
+
+    def running_origins(self) -> set[Origin]:
+        return {row[0] for row in self._db.execute("SELECT origin FROM trials WHERE state = 'running'")}
+
+    def seconds_of_a_final(self) -> float | None:
+        query = "SELECT avg(seconds) FROM trials WHERE origin = 'final' AND state = 'complete'"
+        return self._db.execute(query).fetchone()[0]
 
     def save_trial(self, trial: Trial, **details: Any) -> None:
         self._db.execute(f"REPLACE INTO trials VALUES ({', '.join('?' * len(trial))})", trial)
@@ -224,12 +236,12 @@ class Records:
     def draws(self, round: Round) -> Draws:
         """If the round drew at several lengths, the one with the most draws."""
         rows = self._db.execute(
-            f"SELECT choices, 1 - coalesce(score, 0), id, steps {FINISHED_DRAWS}", (round.name,)
+            f"SELECT choices, 1 - coalesce(score, 0), id, steps, seconds {FINISHED_DRAWS}", (round.name,)
         ).fetchall()
-        blobs, errors, trials, lengths = zip(*rows, strict=True) if rows else ((), (), (), ())
+        blobs, errors, trials, lengths, seconds = zip(*rows, strict=True) if rows else ((),) * 5
         steps = int(np.bincount(lengths).argmax()) if rows else None
         kept = np.array(lengths) == steps
         choices = np.frombuffer(b"".join(blobs), np.uint8).reshape(len(rows), len(round.space.choices))
-        return Draws(
-            round.space, steps, choices[kept], np.array(errors, float)[kept], np.array(trials, int)[kept]
-        )
+        scores = np.array(errors, float)[kept], np.array(trials, int)[kept]
+        each = float(np.array(seconds)[kept].mean()) if rows else 0.0
+        return Draws(round.space, steps, choices[kept], *scores, each)

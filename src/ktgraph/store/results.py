@@ -14,6 +14,7 @@ from ktgraph.store.manifests import ComparisonManifest, RunManifest, StudyManife
 from ktgraph.store.records import Records, Round
 from ktgraph.store.winners import winner_of
 from ktgraph.utils.errors import InputError
+from ktgraph.utils.files import digest
 from ktgraph.utils.yaml_file import read_yaml
 
 RECORDS = "records.sqlite"
@@ -38,6 +39,11 @@ class RunFolder:
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
+
+    @property
+    def identity(self) -> str:
+        """It differs between models, and stays when the folder is moved."""
+        return digest(self.manifest.data.fingerprint, self.result)
 
     @property
     def graph(self) -> Graph:

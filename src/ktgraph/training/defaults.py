@@ -23,6 +23,7 @@ from ktgraph.store.results import RunFolder
 from ktgraph.utils.errors import InputError, one_of
 
 PHOTO_SIDE = 64  # larger images are photos, and get a backbone
+SMALLEST_FOR_BACKBONES = 24  # pixels
 # A small budget drops the last first. The first is also the one that earlier versions downloaded.
 DEFAULT_BACKBONES = (
     "vit_small_patch16_224.augreg_in21k",
@@ -133,8 +134,9 @@ def resolve(given: RecipeOptions, data: Dataset, needs: Needs = NO_NEEDS) -> Set
     fills = is_varied and not has_views and is_head(model) and len(backbone_list(backbone)) > 1
     # A teacher reads the cached features only if they are made as its own were.
     fills = next((run.fills_frames for run in runs if run.backbone == backbone), fills)
-    if fills and is_varied and is_head(model):
-        decoded_size = (max(side, min(side * 3 // 2, max(data.native_size))),) * 2
+    # Not the images' own size, which moves as more are labelled, and would take the cached features with it.
+    if fills and is_varied and is_head(model) and max(data.native_size) > side:
+        decoded_size = (side * 3 // 2,) * 2
     defaults = Settings(
         model=model,
         backbone=backbone,

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,10 +29,12 @@ from ktgraph.store.folders import GRAPH, HISTORY, SEEN, SIGNATURES, SPLITS, WEIG
 from ktgraph.store.manifests import RunManifest
 from ktgraph.training.assembly import assemble, batches, familiarity_of
 from ktgraph.training.limits import latency
-from ktgraph.training.review import review
-from ktgraph.training.screening import screening_notes
+from ktgraph.training.review import MOST_LISTED, review
+from ktgraph.training.screening import screening_notes, unrelated_paths
 from ktgraph.utils.files import write_text
 from ktgraph.utils.metrics import accuracy, class_notes, score, tally
+
+MOST_GROUPS, MOST_IN_A_GROUP = 100, 20  # that a result lists
 
 
 class Winner(NamedTuple):
@@ -90,7 +93,7 @@ def deliver(
     }
     truth = splits.labels[splits.validated]
     predicted = outcome.answers.predictions[: len(truth)]  # any others are of further tasks
-    tested, changes = _tested(trainer, model)
+    tested, changes, unknown = _tested(trainer, model)
     notes = [
         *notes,
         *_model_notes(model, settings, size),
@@ -109,6 +112,12 @@ def deliver(
         "train_seconds": outcome.seconds,
         **tally(splits.classes, truth, predicted),
         **doubts,
+        "groups": [
+            [splits.paths[row] for row in rows[:MOST_IN_A_GROUP]]
+            for rows in splits.found_groups[:MOST_GROUPS]
+        ],
+        "unknown_images": [*unknown, *unrelated_paths(splits)][:MOST_LISTED],
+        "finished": datetime.now().astimezone().isoformat(timespec="seconds"),
         "notes": [*notes, *class_notes(splits.classes, truth, predicted)],
         "data": splits.summary(),
         "model": size,
@@ -123,15 +132,16 @@ def save_splits(folder: Path, splits: Splits) -> None:
 
 
 @torch.no_grad()
-def _tested(trainer: Trainer, model: DeliveredModel) -> tuple[float | None, list[str]]:
-    """The accuracy on the test split, and a note if its images are not like the training ones."""
+def _tested(trainer: Trainer, model: DeliveredModel) -> tuple[float | None, list[str], list[str]]:
+    """The accuracy on the test split, a note if its images are not like the training ones, and the unknown ones."""
     if not len(test := trainer.splits.test):
-        return None, []
+        return None, [], []
     answers = (model.answer(*each) for each in batches(trainer, test))
     parts = [torch.stack([logits.argmax(1), *flags]) for logits, *flags in answers]
     predicted, unusual, unknown = torch.cat(parts, 1).cpu().numpy()
     notes = change_notes(len(test), unusual.sum(), unknown.sum(), "test images")
-    return accuracy(trainer.splits.labels[test], predicted), notes
+    paths = [trainer.splits.paths[row] for row in test[unknown > 0].tolist()]
+    return accuracy(trainer.splits.labels[test], predicted), notes, paths
 
 
 def _model_notes(model: DeliveredModel, settings: Settings, size: Mapping[str, Any]) -> Iterator[str]:

@@ -56,8 +56,12 @@ def cached_outputs(features: Mapping[str, Any], layers: Sequence[Layer], rows: I
     return outputs(tables, layers)
 
 
+def unrelated_paths(splits: Splits) -> list[str]:
+    return [each.path for each in splits.skipped if each.reason == UNRELATED]
+
+
 def screening_notes(splits: Splits) -> list[str]:
-    if not (paths := [each.path for each in splits.skipped if each.reason == UNRELATED]):
+    if not (paths := unrelated_paths(splits)):
         return []
     return [
         f"Unlabelled images left out as {UNRELATED}: {len(paths):,}, such as {paths[0]}. "

@@ -35,7 +35,7 @@ def accuracy(truth: Classes, predicted: Classes) -> float | None:
 
 
 def tally(classes: Sequence[str], truth: Classes, predicted: Classes) -> dict[str, Any]:
-    """Each class's recall as [right, total], and the confusion matrix as true class × predicted class."""
+    """Each class's recall as [right, total], what it was taken for, and the matrix of true × predicted class."""
     count = len(classes)
     right, total = (
         np.bincount(labels, minlength=count).tolist() for labels in (truth[truth == predicted], truth)
@@ -43,7 +43,13 @@ def tally(classes: Sequence[str], truth: Classes, predicted: Classes) -> dict[st
     confusion = None
     if count <= MOST_CONFUSION_CLASSES:
         confusion = np.bincount(truth * count + predicted, minlength=count**2).reshape(count, count).tolist()
+    pairs, times = np.unique((truth * count + predicted)[truth != predicted], return_counts=True)
+    confusions: dict[str, dict[str, int]] = {}
+    for place in np.argsort(-times, kind="stable").tolist():
+        one, other = divmod(int(pairs[place]), count)
+        confusions.setdefault(classes[one], {})[classes[other]] = int(times[place])
     return {
+        "confusions": confusions,
         "recall": {name: [*pair] for name, *pair in zip(classes, right, total, strict=True)},
         "confusion": confusion,
     }

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
 
 def printable(text: str) -> str:
     """Without the control characters that would drive a terminal or break an XML file."""
@@ -17,8 +19,12 @@ def shortened(text: str, limit: int) -> str:
 
 def inert(cell: Any) -> Any:
     """For CSV: text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if is_formula else cell
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip("'").startswith(FORMULA_STARTS) else cell
+
+
+def live(cell: str) -> str:
+    """Undoes `inert`."""
+    return cell.removeprefix("'") if cell.lstrip("'").startswith(FORMULA_STARTS) else cell
 
 
 def percent(fraction: float | None, digits: int = 1) -> str:
@@ -48,6 +54,13 @@ def duration(total: float) -> str:
         return f"{math.ceil(total)}s"
     hours, minutes = divmod(math.ceil(total / 60), 60)
     return (f"{hours}h" if hours else "") + (f"{minutes}m" if minutes else "")
+
+
+def exact_duration(total: float) -> str:
+    """As `--budget` takes it, to the millisecond."""
+    minutes, seconds = divmod(round(total, 3), 60)
+    parts = zip((*divmod(minutes, 60), round(seconds, 3)), "hms", strict=True)
+    return "".join(f"{amount:g}{unit}" for amount, unit in parts if amount)
 
 
 def elapsed(total: float) -> str:

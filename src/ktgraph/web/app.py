@@ -1,143 +1,85 @@
-"""The page's requests, and the guard that keeps other sites from making them.
+"""The page's server: it answers only at a secret address, and only to the page itself.
 
-Every handler is a coroutine that never yields, so requests are served one at a time. Matplotlib's settings
-are global, and two threads that probed the study's lock together would each take the other for a search.
+A handler is a coroutine that never yields, unless it only reads images or runs a model. So the others take turns:
+Matplotlib's settings are global, and two threads that probed a study's lock would each take the other for a search.
 """
 
 import re
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from pathlib import Path
-from typing import Annotated, Any
 
-from fastapi import Body, FastAPI, Request, Response
-from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
 
-from ktgraph.analysis import narrowing
-from ktgraph.store.results import RECORDS, StudyFolder
 from ktgraph.utils.errors import InputError
-from ktgraph.web.launcher import Launcher, offered_limits
-from ktgraph.web.views import Views, static
+from ktgraph.web.label_routes import label_routes
+from ktgraph.web.site import Site
+from ktgraph.web.study_routes import study_routes
+from ktgraph.web.templating import static
 
 HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; img-src data:; "
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self' data:; "
     "style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
     "Cache-Control": "no-store",
 }
-Restrictions = Annotated[list[str], Body(embed=True)]
-Typed = Annotated[str, Body(max_length=40, pattern=r"^[^\x00]*$")]
+SCRIPTS = ("common", "study", "label")
 
 
-def refusal(request: Request, token: str) -> str | None:
+def refusal(request: Request, secret: str) -> str | None:
+    """The secret is in the path, as a cookie would go to every other port of this machine too."""
     host = request.headers.get("host", "")
     # A site whose own name was pointed at 127.0.0.1 still sends that name. Any port will do, for tunnels.
     if not re.fullmatch(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", host):
         return "Open this page as 127.0.0.1 or localhost."
     is_foreign = request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-    is_link = request.url.path == "/" and request.headers.get("sec-fetch-dest") == "document"
+    is_link = request.method == "GET" and request.headers.get("sec-fetch-dest") == "document"
     if request.headers.get("origin", f"http://{host}") != f"http://{host}" or (is_foreign and not is_link):
         return "Other sites may not use this page."
-    sent = request.headers.get("x-token", "")
-    if request.method != "GET" and not secrets.compare_digest(sent.encode(), token.encode()):
-        return "This page is from an earlier `ktgraph ui`. Reload it."
+    sent = request.scope["path"].removeprefix("/").partition("/")[0]
+    if not secrets.compare_digest(sent.encode(errors="replace"), secret.encode()):
+        return "Open the whole address that `ktgraph ui` printed. It is new each time."
     return None
 
 
-def create_app(study: StudyFolder, plugins: Sequence[str | Path] = ()) -> FastAPI:
-    views, launcher, token = Views(study, live=True), Launcher(study, plugins), secrets.token_urlsafe()
-
+def create_app(site: Site, secret: str) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
-        launcher.close()
+        site.close()
 
     app = FastAPI(openapi_url=None, lifespan=lifespan, default_response_class=HTMLResponse)
+    routes = APIRouter()
 
     @app.middleware("http")
     async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
-        reason = refusal(request, token)
+        reason = refusal(request, secret)
         response = PlainTextResponse(reason, 403) if reason else await proceed(request)
         response.headers.update(HEADERS)
         return response
 
     @app.exception_handler(InputError)
-    async def explain(request: Request, error: InputError) -> Response:
-        return PlainTextResponse(str(error), 400)
+    @app.exception_handler(OSError)
+    async def explain(request: Request, error: Exception) -> Response:
+        return PlainTextResponse(str(error).encode(errors="replace"), 400)
 
-    def search_bar() -> str:
-        state = launcher.state
-        # Read first, so that a change made during this call is seen by the next.
-        version = (study.folder / RECORDS).stat().st_mtime_ns
-        with study.records() as records:
-            round = records.current_round()
-            counts = records.counts(round.name)
-        limits = offered_limits(round, counts["graphs"])
-        context: dict[str, Any] = {"round": round, "counts": counts, "limits": limits, "version": version}
-        return views.render("search", state=state, launcher=launcher, **context)
+    @routes.get("/")
+    async def home() -> Response:
+        return RedirectResponse("label" if site.desk else "study")
 
-    @app.get("/")
-    async def page() -> str:
-        bar = search_bar()
-        views.refresh()
-        return views.render("page", search_bar=bar, token=token)
+    @routes.get("/{name}.js")
+    async def script(name: str) -> Response:
+        return (
+            Response(static(f"{name}.js"), media_type="text/javascript")
+            if name in SCRIPTS
+            else Response(None, 404)
+        )
 
-    @app.get("/page.js")
-    async def script() -> Response:
-        return Response(static("page.js"), media_type="text/javascript")
-
-    @app.get("/search")
-    async def progress() -> str:
-        return search_bar()
-
-    @app.get("/overview")
-    async def overview() -> str:
-        views.refresh()
-        return views.overview()
-
-    @app.get("/effect")
-    async def effect(choice: str) -> str:
-        return views.effect(choice)
-
-    @app.get("/graph")
-    async def graph(key: str) -> str:
-        return views.graph(key)
-
-    @app.post("/preview")
-    async def preview(keep: Restrictions) -> str:
-        return views.preview(keep)
-
-    def require_current(round: str) -> None:
-        """A second tab, or a double click, must not change a round that its user has not seen."""
-        with study.records() as records:
-            current = records.current_round().name
-        if round != current:
-            raise InputError(f"the study has moved on from round {round} to {current}. Look again first.")
-
-    @app.post("/narrow")
-    async def narrow(round: Typed, keep: Restrictions) -> str:
-        require_current(round)
-        narrowing.narrow(study, keep)
-        return ""
-
-    @app.post("/undo")
-    async def undo(round: Annotated[str, Body(embed=True)]) -> str:
-        require_current(round)
-        narrowing.undo(study)
-        return ""
-
-    @app.post("/start")
-    async def start(budget: Typed = "", trials: Typed = "") -> str:
-        launcher.start(budget, trials)
-        return ""
-
-    @app.post("/stop")
-    async def stop() -> str:
-        launcher.stop()
-        return ""
-
+    for each in (routes, study_routes(site), *([label_routes(site, site.desk)] if site.desk else [])):
+        app.include_router(each, prefix=f"/{secret}")
     return app

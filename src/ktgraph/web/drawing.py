@@ -1,10 +1,12 @@
 """A graph as an SVG drawing. Whatever a colour says, a word or a dash pattern says too."""
 
 import html
+import itertools
 import textwrap
+from string import ascii_lowercase
 from typing import NamedTuple
 
-from ktgraph.graph.describe import traits
+from ktgraph.graph.describe import numbers, traits
 from ktgraph.graph.graph import LABEL, Edge, Graph
 from ktgraph.graph.nodes import RUN_PREFIX
 from ktgraph.utils.errors import one_of
@@ -13,6 +15,7 @@ from ktgraph.web.layout import RADIUS, Box, lay_out, place_captions
 
 INK = "#1c2330"
 CHARACTER = 6.9  # a generous width, at the drawing's font size
+LONGEST_NUMBERS = 16  # characters, on an arrow
 MAX_SPELLED_OUT = 6  # arrows between nodes; with more, captions are signs that a legend explains
 
 
@@ -56,7 +59,7 @@ class Arrow(NamedTuple):
     words: str
     sign: str
     title: str
-    weight: float = 1.0
+    numbers: str = ""
 
 
 def draw(graph: Graph, by: str = "gate") -> str:
@@ -69,11 +72,11 @@ def draw(graph: Graph, by: str = "gate") -> str:
         if node.follows
     ]
     names = sorted((node.name for node in graph.nodes), key=lambda name: name != graph.target)
-    dense = sum(arrow.source not in (LABEL, arrow.receiver) for arrow in arrows) > MAX_SPELLED_OUT
-    captions = [
-        (arrow.sign if dense else arrow.words) + ("" if arrow.weight == 1 else f" ×{arrow.weight:g}")
-        for arrow in arrows
-    ]
+    crossings = sum(arrow.source not in (LABEL, arrow.receiver) for arrow in arrows)
+    dense = crossings > MAX_SPELLED_OUT or (len(names) > 2 and crossings > len(names) - 1)
+    dense |= any(len(arrow.numbers) > LONGEST_NUMBERS for arrow in arrows)
+    arrows = _with_numbers(arrows)
+    captions = [a.sign if dense else a.words for a in arrows]
     sizes = [len(caption) * CHARACTER + 12 + 20j for caption in captions]
     between = (
         size.real for size, a in zip(sizes, arrows, strict=True) if a.source not in (LABEL, a.receiver)
@@ -91,8 +94,8 @@ def draw(graph: Graph, by: str = "gate") -> str:
     left, top = min(p.real for p in points) - 12, min(p.imag for p in points) - 12
     width, height = max(p.real for p in points) + 12 - left, max(p.imag for p in points) + 12 - top
     if dense:
-        legend, legend_height = _legend(arrows, complex(left + 12, top + height + 14), width)
-        parts, height = parts + legend, height + legend_height
+        legend, size = _legend(arrows, complex(left + 12, top + height + 14), width)
+        parts, width, height = parts + legend, max(width, size.real), height + size.imag
     frame = f'width="{width:.0f}" height="{height:.0f}"'
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{left:.0f} {top:.0f} {width:.0f} {height:.0f}" '
@@ -112,7 +115,20 @@ def _arrow(edge: Edge, by: str) -> Arrow:
     if by == "both" and edge.gate != "through":
         gate = _arrow(edge, "gate")
         words, sign = f"{words}, {gate.words}", f"{sign} {gate.sign}"
-    return Arrow(edge.source, edge.receiver, pen, words, sign, str(edge), edge.weight)
+    return Arrow(edge.source, edge.receiver, pen, words, sign, str(edge), ", ".join(numbers(edge)))
+
+
+def _with_numbers(arrows: list[Arrow]) -> list[Arrow]:
+    """A sign gets a letter for its numbers, which the legend spells out."""
+    letters = dict(
+        zip(dict.fromkeys(a.numbers for a in arrows if a.numbers), itertools.cycle(ascii_lowercase))
+    )
+    return [
+        a._replace(words=f"{a.words}; {a.numbers}", sign=f"{a.sign} ({letters[a.numbers]})")
+        if a.numbers
+        else a
+        for a in arrows
+    ]
 
 
 def _node(graph: Graph, name: str, centre: complex) -> str:
@@ -150,19 +166,20 @@ def _line(curve: list[complex], pen: Pen, title: str) -> str:
     )
 
 
-def _legend(arrows: list[Arrow], origin: complex, width: float) -> tuple[list[str], float]:
+def _legend(arrows: list[Arrow], origin: complex, width: float) -> tuple[list[str], complex]:
     entries = sorted({(arrow.sign, arrow.words, arrow.pen) for arrow in arrows})
-    column = 112 + CHARACTER * max(len(words) for _, words, _ in entries)
+    line = 60 + CHARACTER * max(4, *(len(sign) for sign, _, _ in entries))
+    column = line + 20 + CHARACTER * max(len(words) for _, words, _ in entries)
     across = max(1, int(width // column))
     parts = []
     for place, (sign, words, pen) in enumerate(entries):
         start = origin + place % across * column + place // across * 26j
         parts += [
-            _line([start, start + 92], pen, words),
-            _tag(Box(start + 40, len(sign) * CHARACTER + 12 + 20j), sign, "#fff", pen.colour),
-            _text(start + 98, words, 'text-anchor="start"'),
+            _line([start, start + line], pen, words),
+            _tag(Box(start + line / 2 - 6, len(sign) * CHARACTER + 12 + 20j), sign, "#fff", pen.colour),
+            _text(start + line + 6, words, 'text-anchor="start"'),
         ]
-    return parts, 26 * ((len(entries) - 1) // across + 1) + 10
+    return parts, complex(column + 12, 26 * ((len(entries) - 1) // across + 1) + 10)
 
 
 def _tag(box: Box, text: str, fill: str, rim: str) -> str:

@@ -1,4 +1,4 @@
-"""The search that the page starts: `ktgraph search` in its own process, so the page never loads torch."""
+"""The search that the page starts: `ktgraph search` in its own process, which can be stopped."""
 
 from __future__ import annotations
 
@@ -9,36 +9,31 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
+from ktgraph.store.folders import is_locked
 from ktgraph.store.records import Round
-from ktgraph.store.results import StudyFolder
 from ktgraph.utils.errors import InputError
-from ktgraph.utils.text import duration
+from ktgraph.utils.text import duration, exact_duration
 
 LOG_TAIL = 4000  # bytes
 FIRST_BUDGET = 300  # seconds, offered where a round has no limit to go by
 
 
 class Launcher:
-    def __init__(self, study: StudyFolder, plugins: Sequence[str | Path] = ()) -> None:
-        self._study = study
+    def __init__(self, plugins: Sequence[str | Path] = ()) -> None:
         self._plugins = [Path(plugin).resolve() for plugin in plugins]
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
         self._stopped = False
 
-    @property
-    def state(self) -> str:
+    def state(self, folder: Path) -> str:
         """`running` or `stopping` for our own search, `elsewhere` for someone else's, or `idle`."""
         if self._process and self._process.poll() is None:
             return "stopping" if self._stopped else "running"
-        return "elsewhere" if self._study.is_running else "idle"
+        return "elsewhere" if is_locked(folder) else "idle"
 
-    @property
-    def obstacle(self) -> str | None:
-        """Why the page cannot start a search of this study, if it cannot."""
-        if self._study.manifest.data.origin is None:
-            return "This study's images were given in Python, so search it from there. The page will follow."
-        return None
+    def require_idle(self, folder: Path) -> None:
+        if self.state(folder) != "idle":
+            raise InputError("a search is running already. Stop it, or wait for it to end.")
 
     @property
     def failure(self) -> str | None:
@@ -52,14 +47,9 @@ class Launcher:
             lines[-3:] if status == 2 else [*lines[-12:], f"The search ended with status {status}."]
         )
 
-    def start(self, budget: str = "", trials: str = "") -> None:
-        """The limits are the round's totals, as typed, for the search to check. An empty one is kept."""
-        if self.state != "idle":
-            raise InputError("a search is running already. Stop it, or wait for it to end.")
-        if self.obstacle:
-            raise InputError(self.obstacle)
-        options = [("out", self._study.folder), ("budget", budget.strip()), ("trials", trials.strip())]
-        options += [("plugin", plugin) for plugin in self._plugins]
+    def start(self, folder: Path, **given: object) -> None:
+        self.require_idle(folder)
+        options = [("out", folder), *given.items(), *(("plugin", plugin) for plugin in self._plugins)]
         arguments = [f"--{name}={value}" for name, value in options if value]
         self.close()
         self._log, self._stopped = tempfile.TemporaryFile(), False  # noqa: SIM115 (it outlives this call)
@@ -72,7 +62,7 @@ class Launcher:
 
     def stop(self) -> None:
         """Ask the search to end, keeping its work. It does not wait."""
-        if self._process and self.state == "running":
+        if self._process and self._process.poll() is None and not self._stopped:
             self._stopped = True
             self._process.terminate()
 
@@ -85,12 +75,13 @@ class Launcher:
         self._process = self._log = None
 
 
-def offered_limits(round: Round, graphs: int) -> tuple[str, str]:
+def offered_limits(round: Round, graphs: int, *, is_finished: bool) -> tuple[str, str]:
     """The budget and trials to offer: the round's own, or twice what it spent once it has finished."""
     budget, trials = round.budget, round.trials
     if budget is None and trials is None:
-        budget = round.seconds + FIRST_BUDGET
-    elif round.result:
-        budget = budget and 2 * max(budget, round.seconds)
-        trials = trials and max(trials, 2 * graphs)
-    return duration(budget) if budget else "", str(trials or "")
+        return duration(round.seconds + FIRST_BUDGET), ""
+    if is_finished and budget and 2 * round.seconds > budget:
+        return duration(2 * round.seconds), str((trials and max(trials, 2 * graphs)) or "")
+    if is_finished:
+        trials = max(trials or 0, 2 * graphs)  # with no number, a search that has settled would add nothing
+    return exact_duration(budget) if budget else "", str(trials or "")

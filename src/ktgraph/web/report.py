@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ktgraph.store.results import StudyLike
 from ktgraph.utils.outputs import marked, output_path, write_output
@@ -11,10 +13,20 @@ from ktgraph.web.drawing import draw
 from ktgraph.web.views import Views
 
 
-def report(study: StudyLike, out: str | Path) -> Path:
-    """Write one page that needs no script, no network and no other file."""
+def report(
+    study: StudyLike,
+    out: str | Path,
+    *,
+    evaluation: str | Path | Mapping[str, Any] | None = None,
+    images: bool = True,
+) -> Path:
+    """Write one page that needs no script, no network and no other file.
+
+    `evaluation` is what `evaluate` gave for this study's model, or a file of that as JSON.
+    """
     path = output_path("--out", out, ".html", ".htm")
-    return write_output("--out", path, marked(str(Views(study, live=False).render("page"))))
+    views = Views(study, live=False, images=images, evaluation=evaluation)
+    return write_output("--out", path, marked(str(views.render("page"))))
 
 
 def save_plots(study: StudyLike, folder: str | Path) -> list[Path]:
@@ -24,7 +36,7 @@ def save_plots(study: StudyLike, folder: str | Path) -> list[Path]:
     plots = {"rounds": charts.rounds_chart(analysis)}
     plots |= {f"{analysis.round.name}-{e.choice}": charts.effect_chart(e) for e in analysis.effects}
     if result:
-        graph, _, history = views.graph_and_history(result["best"]["graph_key"])
+        graph, _, history = views.graph_and_history(result["best"]["graph_key"], delivered=True)
         plots |= {f"winner-by-{by}": draw(graph, by) for by in ("gate", "loss")}
         if history:
             plots["winner-learning"] = charts.learning_chart(history)

@@ -10,7 +10,7 @@ import numpy as np
 from ktgraph.config.options import Reading
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import TRAIN
-from ktgraph.data.readers import archive, digits, hub, layouts, memory, npz, parquet
+from ktgraph.data.readers import archive, digits, hub, label_file, layouts, memory, npz, parquet
 from ktgraph.data.readers.labels import unified
 from ktgraph.data.readers.tables import cells, table
 from ktgraph.data.splits import UNLABELLED
@@ -65,6 +65,8 @@ def _read(source: Any, reading: Reading) -> Listing:
         path = Path(origin)
         if path.is_dir():
             return layouts.read(path, reading)
+        if path.name == label_file.NAME and path.exists():  # it says nothing of the unlabelled images
+            return layouts.read(path.parent, reading)
         if not path.exists():
             raise InputError(f"there is no such file or folder. Give {layouts.FORMS}.")
         suffix = next((each for each in FILE_READERS if path.name.lower().endswith(each)), None)

@@ -1,13 +1,15 @@
 """What a folder holds: parquet or IDX files, images with a label file, or folders of classes."""
 
 import re
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ktgraph.config.options import Reading
 from ktgraph.data import finding
 from ktgraph.data.listing import Listing
 from ktgraph.data.names import are_batches
-from ktgraph.data.readers import archive, folders, idx, masks, parquet
+from ktgraph.data.readers import archive, folders, idx, label_file, masks, parquet
 from ktgraph.data.readers.tables import cells, table
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.text import quoted
@@ -53,7 +55,14 @@ def read(root: Path, reading: Reading) -> Listing:
     if not reading.labelled:
         return folders.read_flat(root, images).noting(*notes)
     tables = [f for f in others if f.lower().endswith(cells.SUFFIXES) or COMPANION.search(f)]
-    return _labelled(root, images, tables, reading).noting(*notes)
+    if not (reading.is_pile or (root / label_file.NAME).exists()):
+        return _labelled(root, images, tables, reading).noting(*notes)
+    labels, own = label_file.LabelFile(root, reading.encoding).read(), None
+    if label_file.OTHERS not in labels:
+        with suppress(table.NoLabels):
+            tables = [file for file in tables if file != label_file.NAME]
+            own = _labelled(root, images, tables, replace(reading, doubts_large_classes=False))
+    return label_file.relabelled(folders.read_flat(root, images), own, labels).noting(*notes)
 
 
 def _labelled(root: Path, images: list[str], tables: list[str], reading: Reading) -> Listing:

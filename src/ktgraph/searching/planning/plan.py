@@ -22,13 +22,12 @@ from ktgraph.searching.strategies import STRATEGIES
 from ktgraph.space.named import default_space, load_space
 from ktgraph.space.space import Space, parse_keep
 from ktgraph.store.manifests import FirstRound, Inherited, SearchRecord, StudyManifest, TaskRecord
-from ktgraph.training.defaults import PHOTO_SIDE, Setup, available_backbones
+from ktgraph.training.defaults import PHOTO_SIDE, SMALLEST_FOR_BACKBONES, Setup, available_backbones
 from ktgraph.training.limits import has_room, with_student
 from ktgraph.utils.console import say
 from ktgraph.utils.errors import InputError, one_of
 
 ABOUT_STEPS = {"steps", "batch_size", "pool_ratio", "optimiser", "lr", "weight_decay", "ema", "draws"}
-SMALLEST_FOR_BACKBONES = 24  # pixels
 
 
 @dataclass(frozen=True)

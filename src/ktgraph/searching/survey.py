@@ -1,0 +1,62 @@
+"""Uniform draws for their own sake, so that a round has the evidence that a suggestion needs."""
+
+import itertools
+import math
+from contextlib import suppress
+
+from ktgraph.analysis.limits import is_finished
+from ktgraph.analysis.suggestions import ENOUGH_TRIALS
+from ktgraph.engine.clock import OutOfTime
+from ktgraph.searching.coordinator import Coordinator
+from ktgraph.searching.state import Proposal
+from ktgraph.searching.strategies.auto import short_length
+from ktgraph.searching.strategies.base import Allowance
+from ktgraph.searching.verdict import too_few
+
+CHEAP_SECONDS, CHEAP_SHARE = 45.0, 0.4  # the second is of the time that is left
+
+
+def survey(coordinator: Coordinator, wanted: int) -> None:
+    """Until the round has drawn so many graphs. It is outside the round's limits, and changes no result."""
+    with coordinator.outside_the_budget():
+        _run(coordinator, _missing(coordinator, wanted))
+
+
+def survey_if_cheap(coordinator: Coordinator) -> None:
+    """For a first round that is left to the default strategy. Later rounds do nothing but draw."""
+    state, stored = coordinator.state, coordinator.stored
+    is_own = state.round.trials or state.narrowed or state.will_narrow or stored.data_sets
+    if stored.strategy != "auto" or is_own or too_few(coordinator.trainer.validation):
+        return
+    proposals = _missing(coordinator, ENOUGH_TRIALS)
+    new = {each.key: each for each in proposals if not state.has(each)}.values()
+    seconds = sum(coordinator.pace.added(each.graph, each.steps) for each in new)
+    if seconds <= min(CHEAP_SECONDS, CHEAP_SHARE * coordinator.left):
+        coordinator.allow(0, 0)
+        _run(coordinator, proposals)
+
+
+def _missing(coordinator: Coordinator, wanted: int) -> list[Proposal]:
+    state, strategy = coordinator.state, coordinator.strategy
+    steps = state.records.draws(state.round).steps or short_length(state.steps)
+    drawn = set(state.records.drawn_trials(state.round))
+    draws = itertools.takewhile(lambda each: each.draw is not None, strategy.draws(steps, state.draws))
+    unlimited = Allowance(math.inf, math.inf, lambda *_: 0.0)
+    return strategy.take(draws, unlimited, wanted - len(drawn))[0] if wanted > len(drawn) else []
+
+
+def _run(coordinator: Coordinator, proposals: list[Proposal]) -> None:
+    state = coordinator.state
+    was_finished = is_finished(state.round, state.records.counts(state.round.name))
+    state.enrol(proposals)
+    if not (trials := [trial for trial in state.running.values() if trial.origin == "uniform"]):
+        return
+    coordinator.progress.phase("drawing graphs at random")
+    with suppress(OutOfTime):
+        coordinator.finish(trials)
+    coordinator.abandon([state.running[trial.id] for trial in trials if trial.id in state.running])
+    if was_finished and (result := state.round.result):
+        state.save_round(
+            result=result
+            | {"trainings": state.trainings, "trials": len(state.tried), "seconds": coordinator.spent}
+        )
