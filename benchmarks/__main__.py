@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-SUBJECTS = ("speed", "accuracy", "search", "honesty", "data", "priors")
+SUBJECTS = ("speed", "accuracy", "search", "honesty", "data", "inference", "priors")
 ROOT = Path(__file__).parent
 
 

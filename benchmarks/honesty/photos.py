@@ -171,7 +171,7 @@ def main(
     pool_size: int | None = None,
 ):
     ktgraph.quiet()
-    options = {"precision": precision, "pool_size": pool_size}
+    options = {"precision": precision, "pool_size": pool_size, "survey": 0}  # it follows the delivery
     for label_set, part in itertools.product(range(label_sets), filter(None, only.split(","))):
         for name in (each for each in PARTS[part] if each in sets.split(",")):
             if (key := f"{part} {name} {label_set}") not in recorded(results):

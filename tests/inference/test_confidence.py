@@ -15,8 +15,10 @@ import ktgraph
 from ktgraph.analysis.intervals import Validation, interval
 from ktgraph.inference.findings import change_notes
 from ktgraph.models.calibration import Calibration
+from ktgraph.models.layout import Layer
 from ktgraph.searching import coordinator
 from ktgraph.training.prevalence import mixture
+from ktgraph.training.screening import without_unrelated
 
 STEPPED = samples.QUICK | {"steps": 60, "batch_size": 16}
 
@@ -203,6 +205,29 @@ def test_right_labels_of_small_classes_are_not_suspect(tmp_path, solved):
     assert not ktgraph.train("supervised", data, out=tmp_path, model="ridge", **solved).result[
         "suspect_labels"
     ]
+
+
+def test_a_varied_pool_does_not_let_in_strangers_that_are_nearly_as_close_as_its_own_images():
+    random, layer = np.random.default_rng(0), Layer("b", "output", 0, 400)
+    centres = random.standard_normal((2, 400))
+    own = centres[0] + 1.2 * random.standard_normal((300, 400))
+    table = np.concatenate([own, centres[1] + 0.3 * random.standard_normal((60, 400))])[None].astype(
+        np.float16
+    )
+    pixels, labels = samples.images(360)
+    labels[30:] = -1
+    splits = ktgraph.load_data((pixels, labels)).split(validate=False)
+    numbers = np.array([int(name.rpartition("/")[2]) for name in splits.names])
+    kept = without_unrelated(splits, {"b": table[:, numbers]}, [layer]).unlabelled
+    assert sorted(numbers[kept]) == list(range(30, 300))
+
+
+@pytest.mark.parametrize(("classes", "images"), [(2, 20), (10, 20), (2, 200)])
+def test_no_confidence_exceeds_what_so_many_right_answers_can_show(classes, images):
+    truth = torch.arange(images) % classes
+    logits = 50.0 * torch.nn.functional.one_hot(truth)
+    top = Calibration.fit(logits, truth, torch.arange(images))(logits).exp().max()
+    assert top == pytest.approx(1 - 3 / (images + 6), abs=1e-3)
 
 
 @pytest.mark.parametrize("related", [5, 90])

@@ -78,7 +78,10 @@ def test_csv_has_no_cell_that_a_spreadsheet_would_run(model, new):
 
 def test_the_images_to_label_next(model, new):
     found = answer("predict", model, new)
-    assert answer("predict", model, new, next=4) == sorted(found, key=lambda each: each["confidence"])[:4]
+    picked = [each["path"] for each in answer("pick", data=new, count=4, model=model)]
+    assert [each["path"] for each in answer("predict", model, new, next=4)] == picked
+    arrays = [np.array(Image.open(each["path"])) for each in found]
+    assert len(ktgraph.label_next(model, arrays, 4)) == 4
     likeliest = sorted(found, key=lambda each: -each["probabilities"]["@bee"])[:3]
     assert answer("predict", model, new, next=3, likeliest="@bee") == likeliest
     assert "'wasp'" in refusal("predict", model, new, likeliest="wasp")

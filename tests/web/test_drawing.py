@@ -33,7 +33,8 @@ def test_every_node_and_edge_is_drawn(name):
     graph = METHODS[name](None)
     svg = draw(graph)
     assert len(elements(svg, "circle")) == len(graph.nodes)
-    assert len(elements(svg, "polygon")) == len(graph.edges) + sum(bool(n.follows) for n in graph.nodes)
+    assert {str(edge) for edge in graph.edges} <= {each.text for each in elements(svg, "title")}
+    assert svg.count("a moving average") == sum(bool(node.follows) for node in graph.nodes)
     assert {name for edge in graph.edges for name in edge[:2]} <= set(texts(svg))
 
 
@@ -49,6 +50,14 @@ def test_one_view_names_gates_and_the_other_losses():
     assert "pseudo, strong" in texts(draw(fixmatch(), "loss"))
     with pytest.raises(InputError, match="'view' is not one of gate, loss"):
         draw(fixmatch(), "view")
+
+
+def test_each_number_is_named():
+    numbers = {"threshold": 0.6, "weight": 0.3, "temperature": 2}
+    graph = METHODS["supervised"](None).with_edge(
+        TARGET, TARGET, loss="kl", gate="threshold", view="weak", **numbers
+    )
+    assert "threshold; threshold 0.6, temperature 2, weight 0.3" in texts(draw(graph))
 
 
 def test_a_dense_drawing_explains_its_signs():

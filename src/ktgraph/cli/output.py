@@ -139,7 +139,7 @@ def print_classes(
         lettered = sum(map(len, classes)) > WIDEST_CLASS_NAMES
         columns = ascii_lowercase[: len(classes)] if lettered else classes
         rows = [
-            (f"{column}) " * lettered + name, "{:,} of {:,}".format(*recall[name]), *(n or "·" for n in row))
+            (f"{column}) " * lettered + name, " {:,} of {:,}".format(*recall[name]), *(n or "·" for n in row))
             for name, column, row in zip(classes, columns, confusion, strict=True)
         ]
         print_lines("Each row is a true class, and each column what the model took its images for.\n")

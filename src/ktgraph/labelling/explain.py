@@ -101,6 +101,7 @@ def _by_cell(falls: NDArray[Any]) -> NDArray[np.float64]:
 def _drawn(pixels: Pixels, heat: NDArray[np.float64]) -> Image.Image:
     size = tuple(round(SIDE * side / max(pixels.shape[:2])) for side in pixels.shape[1::-1])
     image = np.array(Image.fromarray(pixels.repeat(3 // pixels.shape[2], 2)).resize(size))
+    heat = heat - max(heat.min(), 0)  # where every part counts, show those that count most
     shares = Image.fromarray((heat / max(heat.max(), 1e-6)).astype(np.float32)).resize(size)
     glow = np.array(shares).clip(0, 1)[..., None] ** 2
     lit = image * (DIMMED + (1 - DIMMED) * glow)

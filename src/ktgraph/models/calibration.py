@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 LOG_SHARPNESSES = torch.linspace(-4, 3, 57)  # before any image is seen, each is a standard normal draw
 CAUTION = 1 / 3  # the chance that the best sharpness is below the chosen one
-DOUBTFUL_IMAGES, IMAGINED_IMAGES = 2, 6  # as in the rule of succession: n right answers prove no certainty
+DOUBTFUL_IMAGES, IMAGINED_IMAGES = 3, 6  # the rule of three: n right answers still allow 3 wrong ones in n
 
 
 class Calibration(nn.Module):
@@ -24,7 +24,8 @@ class Calibration(nn.Module):
         `shares` are the classes' among new images, if they are not as among these.
         """
         _, numbers, sizes = groups.unique(return_inverse=True, return_counts=True)
-        doubt = DOUBTFUL_IMAGES / (len(sizes) + IMAGINED_IMAGES)
+        classes = logits.shape[1]  # of which one, the answer itself, gets its part of the doubt back
+        doubt = DOUBTFUL_IMAGES / (len(sizes) + IMAGINED_IMAGES) * classes / (classes - 1)
         worth = 1 / sizes[numbers]
         if shares is not None:
             ratios = (shares / truth.bincount(worth, len(shares)))[truth]

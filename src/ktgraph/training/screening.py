@@ -16,6 +16,7 @@ from ktgraph.utils.hashing import Indices
 UNRELATED = "unlike the labelled images"
 MOST_COMPARED, ROUNDS = 1000, 6
 LENIENCY = 1.3  # over the distance of an unknown image, as the related images are not all known yet
+MOST_LENIENT = 1.0  # a cosine of a half; further off, one stranger would bring in all of its kind
 
 
 def without_unrelated(splits: Splits, features: Mapping[str, Any], layers: Sequence[Layer]) -> Splits:
@@ -37,7 +38,8 @@ def without_unrelated(splits: Splits, features: Mapping[str, Any], layers: Seque
         known, rest = sample(np.flatnonzero(is_related)), np.flatnonzero(~is_related)
         asked = np.concatenate([known, rest])
         found = distances(described[asked], described[known], groups[asked], groups[known])
-        limit = LENIENCY * farthest_known(found[: len(known)])
+        limit = farthest_known(found[: len(known)])
+        limit = limit.maximum((LENIENCY * limit).clamp(max=MOST_LENIENT))
         is_related[rest] = near = (found[len(known) :] <= limit).numpy()
         if near.all() or not near.any():
             break

@@ -96,12 +96,12 @@ def draw(graph: Graph, by: str = "gate") -> str:
     if dense:
         legend, size = _legend(arrows, complex(left + 12, top + height + 14), width)
         parts, width, height = parts + legend, max(width, size.real), height + size.imag
-    frame = f'width="{width:.0f}" height="{height:.0f}"'
+    frame = f'width="{width:z.0f}" height="{height:z.0f}"'
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{left:.0f} {top:.0f} {width:.0f} {height:.0f}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{left:z.0f} {top:z.0f} {width:z.0f} {height:z.0f}" '
         f'{frame} role="img" font-family="Helvetica, Arial, sans-serif" font-size="13" fill="{INK}" '
         f'text-anchor="middle"><title>A knowledge transfer graph, by {by}</title>\n'
-        f'<rect x="{left:.0f}" y="{top:.0f}" {frame} fill="#fff"/>\n' + "\n".join(parts) + "\n</svg>\n"
+        f'<rect x="{left:z.0f}" y="{top:z.0f}" {frame} fill="#fff"/>\n' + "\n".join(parts) + "\n</svg>\n"
     )
 
 
@@ -149,7 +149,7 @@ def _node(graph: Graph, name: str, centre: complex) -> str:
     )
     return (
         f"<g><title>{_escaped(f'{name}: {part} {model}')}</title>"
-        f'<circle cx="{centre.real:.1f}" cy="{centre.imag:.1f}" r="{RADIUS}" fill="{fill}" stroke="{rim}" '
+        f'<circle cx="{centre.real:z.1f}" cy="{centre.imag:z.1f}" r="{RADIUS}" fill="{fill}" stroke="{rim}" '
         f'stroke-width="{3.5 if is_target else 1.5}"/>{"".join(texts)}</g>'
     )
 
@@ -185,17 +185,17 @@ def _legend(arrows: list[Arrow], origin: complex, width: float) -> tuple[list[st
 def _tag(box: Box, text: str, fill: str, rim: str) -> str:
     corner = box.corners[0]
     return (
-        f'<rect x="{corner.real:.1f}" y="{corner.imag:.1f}" width="{box.size.real:.1f}" '
-        f'height="{box.size.imag:.1f}" rx="5" fill="{fill}" stroke="{rim}"/>{_text(box.centre, text)}'
+        f'<rect x="{corner.real:z.1f}" y="{corner.imag:z.1f}" width="{box.size.real:z.1f}" '
+        f'height="{box.size.imag:z.1f}" rx="5" fill="{fill}" stroke="{rim}"/>{_text(box.centre, text)}'
     )
 
 
 def _text(centre: complex, text: str, style: str = "") -> str:
-    return f'<text x="{centre.real:.1f}" y="{centre.imag + 4.4:.1f}" {style}>{_escaped(text)}</text>'
+    return f'<text x="{centre.real:z.1f}" y="{centre.imag + 4.4:z.1f}" {style}>{_escaped(text)}</text>'
 
 
 def _points(points: list[complex]) -> str:
-    return " ".join(f"{point.real:.1f},{point.imag:.1f}" for point in points)
+    return " ".join(f"{point.real:z.1f},{point.imag:z.1f}" for point in points)
 
 
 def _escaped(text: str) -> str:

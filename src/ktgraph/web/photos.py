@@ -46,8 +46,8 @@ class Photos:
 
     def why_if_early(self, path: str) -> Markup | None:
         """For a report."""
-        self._explained += 1
-        return self.why(path) if self._explained <= MOST_EXPLAINED else None
+        self._own._explained += 1
+        return self.why(path) if self._own._explained <= MOST_EXPLAINED else None
 
     @cached_property
     def _explainer(self) -> ktgraph.Explainer:
