@@ -20,7 +20,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["
 EXTRAS = {
     "export": ("inference/onnx_files.py",),
     "heic": ("data/images/decode.py",),
-    "ui": ("web/app.py", "web/server.py"),
+    "ui": ("web/app.py", "web/server.py", "web/label_routes.py", "web/study_routes.py"),
     "ray": ("execution/ray_",),
 }
 USER = """

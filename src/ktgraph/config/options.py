@@ -77,7 +77,7 @@ class RecipeOptions(TypedDict, total=False):
     steps: A[int, number("The length of a full run.", 1, 10_000_000)]
     batch_size: A[int, number("Labelled images a step.", 2, 16_384)]
     pool_ratio: A[int, number("Pool images to each labelled one.", 1, 64)]
-    optimiser: A[str, Option("How nodes take their steps. Default: sgd.", "NAME")]
+    optimiser: A[str, Option("How nodes take their steps. Default: sgd.", "sgd|muon|adamw")]
     lr: A[float, number("The target's learning rate.", 1e-12, whole=False)]
     weight_decay: A[float, number("The optimiser's weight decay.", 0, whole=False)]
     ema: A[bool, switch("Score and deliver a moving average of the target's weights.")]
