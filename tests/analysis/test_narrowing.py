@@ -164,7 +164,7 @@ def test_auto_without_a_signal_says_so_and_how_to_get_more_draws(tmp_path):
     study = made_up_study(tmp_path, 100, planted={})
     said = ktgraph("narrow", tmp_path, "--auto")
     assert "No clear signal" in said
-    assert "--trials 200" in said
+    assert 150 <= int(said.split("--survey ")[1].split()[0]) <= 420
     assert len(study.rounds) == 1
 
 

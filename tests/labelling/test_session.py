@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import samples
 from commands import answer, refusal
 
 import ktgraph
@@ -103,3 +104,39 @@ def test_the_file_as_a_spreadsheet_saves_it(pile, content):
 def test_a_damaged_file_is_named(pile, content, words):
     (pile / NAME).write_text(content)
     assert words in refusal("data", pile)
+
+
+def test_a_label_file_takes_nothing_from_what_the_folder_gives(tmp_path):
+    for part in ("train", "test"):
+        samples.write_photos(tmp_path / "split" / part, 12, seed=len(part))
+    LabelFile(tmp_path / "split").put("*", "")
+    assert not any("/test/" in each["path"] for each in ktgraph.pick(tmp_path / "split", 24))
+
+    samples.write_photos(tmp_path / "table", 6, names=["near"] * 3)
+    rows = [f"../split/train/{name}/5-{n}.png,{name}" for n, name in enumerate(samples.CLASSES)]
+    (tmp_path / "table" / "labels.csv").write_text("\n".join(["path,label", *rows]))
+    LabelFile(tmp_path / "table").put("near/0-0.png", "ant")
+    assert sorted(filter(None, labels_of(tmp_path / "table").values())) == ["ant", "ant", "bee", "cow"]
+
+    samples.write_photos(samples.write_photos(tmp_path / "inbox", 6), 90, 1, ["inbox"] * 3)
+    LabelFile(tmp_path / "inbox").put("inbox/1-0.png", "ant")
+    assert "inbox" in refusal("data", tmp_path / "inbox")
+
+
+def test_what_is_left_out_stays_out_of_an_archive_a_pool_and_the_next_picks(pile, tmp_path):
+    lines = [
+        "path,label,mine",
+        "red-10-a.png,(None of these),-5",
+        "red-0-a.png,x,",
+        "blue-4-a.png,y,",
+        "red-11-a.png,,=1",
+    ]
+    (pile / NAME).write_text("\n".join(lines))
+    for text in ("x", None):
+        LabelFile(pile).put("red-11-a.png", text)
+    assert (pile / NAME).read_text(encoding="utf-8-sig").splitlines() == lines
+    assert labels_of(shutil.make_archive(tmp_path / "all", "zip", tmp_path, "pile")) == labels_of(pile)
+    assert ktgraph.load_data("digits", unlabelled=pile).counts["unlabelled"] == 39
+    run = ktgraph.train("supervised", samples.splits(), out=tmp_path / "run", **samples.QUICK)
+    scenes = {int(Path(each["path"]).name.split("-")[1]) for each in ktgraph.label_next(run, pile, 40)}
+    assert scenes == set(range(30)) - {0, 4, 10}

@@ -1,10 +1,14 @@
 """Draws that are made for a suggestion's sake, and rounds that have no time for their finals."""
 
+import signal
+
+import pytest
 import samples
 from commands import answer
 
 import ktgraph
 from ktgraph.analysis.suggestions import ENOUGH_TRIALS
+from ktgraph.engine.cohort import Cohort
 from ktgraph.searching.finals import Finals
 
 
@@ -42,3 +46,11 @@ def test_a_model_that_won_finals_never_gives_way_to_one_that_had_none(study, mon
     assert "the earlier model stays" in capsys.readouterr().err
     assert ktgraph.Run(study).identity == model
     assert ktgraph.search(out=study).result["round"] == "B"
+
+
+def test_a_survey_that_is_stopped_leaves_the_round_finished(study, monkeypatch):
+    model, advance = ktgraph.Run(study).identity, Cohort.advance
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Cohort, "advance", lambda *given: signal.raise_signal(signal.SIGINT) or advance(*given))
+        ktgraph.search(out=study, survey=40)
+    assert ktgraph.search(out=study).best.identity == model

@@ -103,7 +103,7 @@ def test_the_preview_counts_the_space_or_says_what_is_wrong(client):
 
 
 def test_the_page_says_why_it_cannot_search(study, client):
-    assert "given in Python" in client.post("/start", json={"round": "A"}).text
+    assert "given in Python" in client.post("/start", json=NARROW).text
     with locked(study.folder):
         assert "started elsewhere" in client.get("/search").text
 
@@ -158,7 +158,7 @@ def test_a_limit_can_be_removed_and_a_narrowed_round_needs_time_for_its_finals(s
     with study.records() as records:
         records.save_trial(Trial(999, "A", "final", "key", "complete", 100, 1, 0.5, seconds=2.0))
     ktgraph.narrow(study, NARROW["keep"])
-    with pytest.raises(InputError, match="Give 37s or more"):
+    with pytest.raises(InputError, match="Give 36s or more"):
         ktgraph.set_limits(study, budget="2s")
 
 

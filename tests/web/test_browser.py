@@ -51,9 +51,12 @@ def test_from_too_few_draws_to_a_suggestion_and_a_round_that_is_stopped_resumed_
             page.get_by_role("button", name="Search more").click()
             expect(page.locator("#refusal")).to_contain_text(words)
             expect(page.get_by_label("Total time")).to_be_focused()
+        page.get_by_role("button", name="Tick target.lr").click()
+        page.get_by_role("button", name="Narrow and search").click()
+        expect(page.locator("#refusal")).to_contain_text("too short")
+        assert len(study.rounds) == 1
         page.get_by_label("Total time").fill("")
         page.get_by_label("Total graphs").fill("100000")
-        page.get_by_role("button", name="Tick target.lr").click()
         page.get_by_role("button", name="Narrow and search").click()
         expect(page.locator("[aria-current]")).to_contain_text("target.lr=1")
         expect(page.locator("#undo")).to_be_disabled()
@@ -101,6 +104,9 @@ def test_from_images_with_no_labels_to_an_exported_model(page, tmp_path, monkeyp
         expect(page.locator("#exported")).to_contain_text("It agrees with the model")
         page.get_by_role("link", name="Label more").click()
         expect(page.locator("#tally")).to_contain_text("11 labelled, 33 not")
+        give(page, lambda name: "ant")
+        page.get_by_role("link", name="See the last search").click()
+        expect(page.locator("#controls")).to_contain_text("The labels have changed")
     assert (tmp_path / "pile-study" / "model.onnx").exists()
 
 

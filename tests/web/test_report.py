@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import samples
 from commands import answer, refusal
+from internals import with_dropout
 from made_up_study import made_up_study
 
 import ktgraph
@@ -91,3 +92,13 @@ def test_a_report_holds_its_photos_and_an_evaluations(tmp_path):
     for content, words in ((json.dumps(scored | {"model": "other"}), "another model"), ("[]", "not what")):
         evaluation.write_text(content)
         assert words in refusal("report", study.folder, out=tmp_path / "report.html", evaluation=evaluation)
+
+
+def test_a_report_needs_no_plugin_for_its_photos(tmp_path, forget_plugins):
+    ktgraph.register_model(with_dropout)
+    options = samples.SEARCH | {"model": "with_dropout", "trials": 1, "finals": 0, "steps": 1}
+    ktgraph.search(
+        samples.write_photos(tmp_path / "photos", 45, contrast=0), out=tmp_path / "study", **options
+    )
+    forget_plugins()
+    assert "<img" in report(tmp_path / "study", tmp_path / "report.html").read_text(encoding="utf-8")

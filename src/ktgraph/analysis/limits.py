@@ -1,7 +1,7 @@
 """A round's totals of time and of graphs: which can be asked for, and how far the round has come."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from ktgraph.config.options import StrategyOptions, checked
 from ktgraph.store.folders import locked
@@ -10,20 +10,25 @@ from ktgraph.store.results import StudyLike, open_study
 from ktgraph.utils.errors import InputError
 from ktgraph.utils.text import duration, elapsed
 
-START_SECONDS = 5.0
+START_SECONDS = 4.0  # to import PyTorch and read the data
 FEWEST_RUNS = 16  # of full length, which hold a few graphs and one seed of the finals
 
 
 def set_limits(study: StudyLike, budget: str | float | None = None, trials: int | None = None) -> Round:
     """Give the current round these totals, for its next search. None removes one."""
-    study, given = open_study(study), checked(StrategyOptions, {"budget": budget, "trials": trials})
+    study = open_study(study)
+    with locked(study.folder), study.records() as records:
+        records.save_round(round := limited(records, records.current_round(), budget, trials))
+    return round
+
+
+def limited(records: Records, before: Round, budget: Any, trials: Any) -> Round:
+    given: dict[str, Any] = dict(checked(StrategyOptions, {"budget": budget, "trials": trials}))
     if not given:
         raise InputError("--budget: give a time or a number of graphs, or the search would never end.")
-    with locked(study.folder), study.records() as records:
-        limits = cast(dict[str, Any], {"budget": None, "trials": None} | given)
-        round = replace(before := records.current_round(), **limits)
-        require_useful(records, before, round)
-        records.save_round(round)
+    require_useful(
+        records, before, round := replace(before, budget=given.get("budget"), trials=given.get("trials"))
+    )
     return round
 
 

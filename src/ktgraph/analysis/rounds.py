@@ -124,8 +124,13 @@ class Analysis:
 
     @property
     def more_draws(self) -> str | None:
-        """The command that makes up the shortfall."""
-        return self.shortfall and f"ktgraph search --out {self.folder} --survey {self.shortfall.survey}"
+        """The command that makes up the shortfall. A round that has not begun needs its own search first."""
+        if not self.shortfall:
+            return None
+        is_searched = self.round.seconds or self.sample.n
+        return f"ktgraph search --out {self.folder}" + f" --survey {self.shortfall.survey}" * bool(
+            is_searched
+        )
 
     @property
     def caveat(self) -> str | None:

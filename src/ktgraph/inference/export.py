@@ -101,6 +101,7 @@ def _metadata(run: RunFolder, fixed_size: bool) -> dict[str, Any]:
     fixed = {
         "shape": [1, *run.settings.decoded_size, run.layout.channels],
         "resize": "bilinear with antialiasing, as Pillow's",
+        "grey": "as Pillow's mode L" if run.layout.channels == 1 else None,
         "frame": preparation.frame,
         "padding": PADDING,
     }

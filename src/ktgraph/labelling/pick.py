@@ -16,6 +16,7 @@ from ktgraph.data.groups import grouped
 from ktgraph.data.listing import Listing, join
 from ktgraph.data.names import TRAIN
 from ktgraph.data.readers import origin_of, read, read_unlabelled
+from ktgraph.data.readers.label_file import has_answer
 from ktgraph.data.splits import UNLABELLED
 from ktgraph.inference.loading import taught_listing
 from ktgraph.inference.predict import Globs, Prediction, Predictor, each_image, predict, predictions
@@ -84,7 +85,11 @@ def label_next(
     if not (items := list(itertools.chain(*parts))):
         raise InputError("there are no images to choose from.")
     listing, rows = join([read_unlabelled(each, reading) for each in parts if each]), np.arange(len(items))
-    chosen = _picks(listing, rows[:0], rows, count, run, checked(PickOptions, {"device": device}))
+    files = [row for row in rows.tolist() if isinstance(items[row], Path)]
+    done = np.compress(has_answer([items[row] for row in files]), files).astype(np.int64)
+    chosen = _picks(
+        listing, done, np.setdiff1d(rows, done), count, run, checked(PickOptions, {"device": device})
+    )
     return predict(run, [items[row] for row, _ in chosen], device=device)
 
 

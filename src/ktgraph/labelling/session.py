@@ -36,8 +36,18 @@ class Labelling:
         self.album = Album(lambda: listing, self._setup.settings.preparation)
         self._counts = Counter(label for label in listing.labels if label)
         in_order = (name for name in written.values() if name in self._counts)  # so that each keeps its key
-        self.folder_classes = [] if OTHERS in written else sorted(self._counts.keys() - set(written.values()))
-        self._classes = list(dict.fromkeys([*self.folder_classes, *in_order, *listing.classes]))
+        laid_out = sorted(self._counts.keys() - set(written.values()))
+        self.ignores_folders = OTHERS in written
+        self.has_class_folders = (
+            bool(laid_out)
+            and not listing.parts.any()
+            and all(
+                label in name
+                for name, label in zip(listing.names, listing.labels, strict=True)
+                if label in laid_out
+            )
+        )
+        self._classes = list(dict.fromkeys([*laid_out, *in_order, *listing.classes]))
         self._offered = np.flatnonzero((listing.class_numbers == UNLABELLED) & (listing.parts == TRAIN))
         self._ready: tuple[Pile, torch.Tensor] | None = None
         self._given_now: dict[int, tuple[str, bool | None]] = {}  # by place: the label, and if it was guessed
@@ -95,9 +105,9 @@ class Labelling:
         self._choose(*self._ready)
         self._shown = place
 
-    def ignore_folders(self) -> None:
-        """Record that the sub-folders are not classes. Make a new `Labelling` afterwards."""
-        self.file.put(OTHERS, "")
+    def ignore_folders(self, ignores: bool = True) -> None:
+        """Record whether the sub-folders' names say nothing of classes. Make a new `Labelling` afterwards."""
+        self.file.put(OTHERS, "" if ignores else None)
 
     def summary(self) -> dict[str, Any]:
         """`guessed` is how many of the last labels the model had guessed, and of how many."""

@@ -51,7 +51,8 @@ def open_round(
     if manifest.search.strategy == "exhaustive":
         before.space.require_listable()
     round = _with_limits(before, given)
-    require_useful(records, before, round)
+    if not round.result:  # otherwise a limit that is spent takes back an extension
+        require_useful(records, before, round)
     records.save_round(round)
     _announce(round, manifest.search)
     if manifest.has_outdated_ema:

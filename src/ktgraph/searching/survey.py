@@ -2,22 +2,22 @@
 
 import itertools
 import math
-from contextlib import suppress
 
 from ktgraph.analysis.limits import is_finished
 from ktgraph.analysis.suggestions import ENOUGH_TRIALS
 from ktgraph.engine.clock import OutOfTime
 from ktgraph.searching.coordinator import Coordinator
-from ktgraph.searching.state import Proposal
+from ktgraph.searching.state import Proposal, SearchState
 from ktgraph.searching.strategies.auto import short_length
 from ktgraph.searching.strategies.base import Allowance
 from ktgraph.searching.verdict import too_few
+from ktgraph.store.records import Trial
 
 CHEAP_SECONDS, CHEAP_SHARE = 45.0, 0.4  # the second is of the time that is left
 
 
 def survey(coordinator: Coordinator, wanted: int) -> None:
-    """Until the round has drawn so many graphs. It is outside the round's limits, and changes no result."""
+    """Until the round has drawn so many graphs. No limit stops it, and it delivers no model."""
     with coordinator.outside_the_budget():
         _run(coordinator, _missing(coordinator, wanted))
 
@@ -52,11 +52,16 @@ def _run(coordinator: Coordinator, proposals: list[Proposal]) -> None:
     if not (trials := [trial for trial in state.running.values() if trial.origin == "uniform"]):
         return
     coordinator.progress.phase("drawing graphs at random")
-    with suppress(OutOfTime):
+    try:
         coordinator.finish(trials)
-    coordinator.abandon([state.running[trial.id] for trial in trials if trial.id in state.running])
-    if was_finished and (result := state.round.result):
-        state.save_round(
-            result=result
-            | {"trainings": state.trainings, "trials": len(state.tried), "seconds": coordinator.spent}
-        )
+    except OutOfTime:
+        coordinator.abandon(_running(state, trials))
+    finally:
+        if was_finished and (result := state.round.result):  # so that it stays finished, even after Ctrl-C
+            coordinator.abandon(_running(state, trials))
+            counts = {"trainings": state.trainings, "trials": len(state.tried), "seconds": coordinator.spent}
+            state.save_round(result=result | counts)
+
+
+def _running(state: SearchState, trials: list[Trial]) -> list[Trial]:
+    return [state.running[trial.id] for trial in trials if trial.id in state.running]

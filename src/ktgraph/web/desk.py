@@ -24,7 +24,8 @@ class Desk:
         return self.labelling
 
     def ignore_folders(self) -> None:
-        self.opened.ignore_folders()
+        """Or heed them again."""
+        self.opened.ignore_folders(not self.opened.ignores_folders)
         self.close()
         self._start()
 

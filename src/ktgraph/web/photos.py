@@ -13,6 +13,7 @@ from markupsafe import Markup
 import ktgraph
 from ktgraph.data.album import Album, listing_again
 from ktgraph.store.results import RunFolder
+from ktgraph.utils.console import say
 from ktgraph.utils.errors import InputError
 from ktgraph.web.templating import id_of, render
 
@@ -47,7 +48,13 @@ class Photos:
     def why_if_early(self, path: str) -> Markup | None:
         """For a report."""
         self._own._explained += 1
-        return self.why(path) if self._own._explained <= MOST_EXPLAINED else None
+        if self._own._explained <= MOST_EXPLAINED:
+            try:
+                return self.why(path)
+            except InputError as error:  # such as a model whose plugin was not given
+                say(f"The report has no heat maps: {error}")
+                self._own._explained = MOST_EXPLAINED
+        return None
 
     @cached_property
     def _explainer(self) -> ktgraph.Explainer:

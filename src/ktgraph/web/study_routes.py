@@ -7,6 +7,7 @@ from fastapi import APIRouter, Body, Response
 
 import ktgraph
 from ktgraph.analysis import limits, narrowing
+from ktgraph.store.records import Round
 from ktgraph.store.results import RECORDS
 from ktgraph.utils.errors import InputError
 from ktgraph.web.launcher import offered_limits
@@ -105,10 +106,16 @@ def study_routes(site: Site) -> APIRouter:
         return ""
 
     @routes.post("/start")
-    async def start(round: Typed, budget: Typed = "", trials: Typed = "") -> str:
+    async def start(round: Typed, keep: Restrictions, budget: Typed = "", trials: Typed = "") -> str:
         require_searchable(round)
-        count = int(trials) if trials.strip().isdecimal() else trials.strip() or None
-        limits.set_limits(site.views.study, budget.strip() or None, count)  # type: ignore[arg-type]
+        study, count = site.views.study, int(trials) if trials.strip().isdecimal() else trials.strip() or None
+        if keep:  # limits that would be refused must not leave a new round behind
+            with study.records() as records:
+                limits.limited(
+                    records, Round("", round, site.views.analysis.round.space), budget.strip() or None, count
+                )
+            narrowing.narrow(study, keep)
+        limits.set_limits(study, budget.strip() or None, count)  # type: ignore[arg-type]
         launcher.start(site.views.study.folder)
         return ""
 

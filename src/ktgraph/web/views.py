@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from markupsafe import Markup
 from ktgraph.analysis import limits, suggestions
 from ktgraph.analysis.narrowing import Analyst, narrower_space
 from ktgraph.analysis.rounds import quick_distinct
+from ktgraph.data.readers import label_file
 from ktgraph.graph.graph import Graph
+from ktgraph.store.folders import SPLITS
 from ktgraph.store.records import Records
 from ktgraph.store.results import RunFolder, StudyLike
 from ktgraph.store.winners import winner_of
@@ -53,8 +56,11 @@ class Views:
     @property
     def obstacle(self) -> str | None:
         """Why the page cannot start a search of this study, if it cannot."""
-        if self.study.manifest.data.origin is None:
+        if (origin := self.study.manifest.data.origin) is None:
             return "This study's images were given in Python, so search it from there. The page will follow."
+        with suppress(OSError):  # each search writes the splits, once it has found the data unchanged
+            if Path(origin, label_file.NAME).stat().st_mtime > (self.study.folder / SPLITS).stat().st_mtime:
+                return "The labels have changed since this study began, so they need a new search."
         return None
 
     def refresh(self) -> None:

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from ktgraph.config.options import Reading
@@ -52,17 +51,24 @@ def read(root: Path, reading: Reading) -> Listing:
             f"{len(found):,} images are masks of the photos with the same names, like {min(found)}, and are left "
             "out. If they are images to learn from, add --literal."
         )
-    if not reading.labelled:
-        return folders.read_flat(root, images).noting(*notes)
     tables = [f for f in others if f.lower().endswith(cells.SUFFIXES) or COMPANION.search(f)]
-    if not (reading.is_pile or (root / label_file.NAME).exists()):
+    ours = [file for file in tables if Path(file).name == label_file.NAME]
+    for inner in (file.removesuffix(label_file.NAME) for file in ours):
+        if inner and all(image.startswith(inner) for image in images):  # as an archive wraps it
+            return read(root / inner, reading)
+    notes += [f"{file} is not read. Give its folder as the data." for file in ours if file != label_file.NAME]
+    tables = [file for file in tables if file not in ours]
+    if reading.labelled and not (reading.is_pile or label_file.NAME in ours):
         return _labelled(root, images, tables, reading).noting(*notes)
-    labels, own = label_file.LabelFile(root, reading.encoding).read(), None
-    if label_file.OTHERS not in labels:
-        with suppress(table.NoLabels):
-            tables = [file for file in tables if file != label_file.NAME]
-            own = _labelled(root, images, tables, replace(reading, doubts_large_classes=False))
-    return label_file.relabelled(folders.read_flat(root, images), own, labels).noting(*notes)
+    labels = label_file.LabelFile(root, reading.encoding).read() if label_file.NAME in ours else {}
+    everything, own = folders.read_flat(root, images), None
+    if not reading.labelled:
+        labels = {name: each for name, each in labels.items() if each == label_file.NONE_OF_THESE}
+        return (label_file.relabelled(everything, None, labels) if labels else everything).noting(*notes)
+    # Where folders give no labels, they still give the splits.
+    with suppress(InputError if label_file.OTHERS in labels else table.NoLabels):
+        own = _labelled(root, images, tables, reading)
+    return label_file.relabelled(everything, own, labels).noting(*notes)
 
 
 def _labelled(root: Path, images: list[str], tables: list[str], reading: Reading) -> Listing:

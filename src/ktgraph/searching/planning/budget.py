@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from ktgraph.analysis.limits import START_SECONDS
 from ktgraph.analysis.priors import MOST_GRAPHS
 from ktgraph.config.options import SearchOptions, Settings
 from ktgraph.config.plugins import is_plugin
@@ -40,7 +41,6 @@ from ktgraph.utils.text import duration
 
 DEFAULT_BUDGET = 600.0
 PREPARING_SHARE, SOLVED_PREPARING_SHARE, LEAST_SEARCH_SHARE = 0.5, 0.75, 0.15
-START_SECONDS = 4.0
 FEWEST_STEPS, FEWEST_STEPS_BY_DEFAULT = 30, 100
 DECENT_SHARE, DECENT_STEPS = 0.1, 300  # of the full length; below both, a smaller search does better
 SAMPLED_GRAPHS = 12

@@ -87,7 +87,7 @@ function send(path, body, then) {
   change(async () => {
     await request(path, { round: currentRound(), ...body });
     await update(Boolean(then));
-    then?.();
+    if (then) then();
   });
 }
 
@@ -120,15 +120,8 @@ document.addEventListener("click", ({ target, detail }) => {
 
 document.addEventListener("submit", (event) => {
   event.preventDefault();
-  const limits = Object.fromEntries(new FormData(event.target));
-  change(async () => {
-    if (restrictions().length) {
-      await request("narrow", { round: currentRound(), keep: restrictions() });
-      await update(true);
-    }
-    await request("start", { round: currentRound(), ...limits });
-    await update();
-  });
+  const keep = restrictions();
+  send("start", { keep, ...Object.fromEntries(new FormData(event.target)) }, keep.length && showRounds);
 });
 
 document.addEventListener("keydown", ({ key, target }) => {
