@@ -44,7 +44,7 @@ def test_of_very_many_labels_the_probe_keeps_all_of_a_rare_class(monkeypatch):
 def test_a_pair_is_two_different_cached_draws_of_one_image(backbone, draws):
     engine = Engine(model="mlp", backbone=backbone, image_size=32, draws=draws)
     data = engine.trainer.data[0]
-    (features,) = data.features.values()
+    (features,) = map(torch.from_numpy, engine.trainer.features.values())
     cached = data.standardise(*engine.trainer.models.layers, whitens=False)(features.flatten(0, 1))
     for batch in engine.batches():
         views, rows = np.divmod(torch.cdist(batch["pair"], cached).argmin(1).numpy(), features.shape[1])

@@ -84,7 +84,7 @@ def test_licences_travel_in_the_run_and_in_the_file(run, fixed):
 def test_an_export_checks_itself_on_the_runs_images(fixed):
     check = fixed["fp32"]["check"]
     assert (check["are_own"], check["images"], check["same_label"]) == (True, 24, 24)
-    assert check["largest_difference"] < 1e-3 < fixed["int8"]["check"]["largest_difference"]
+    assert check["largest_difference"] < 2e-5 < fixed["int8"]["check"]["largest_difference"]
 
 
 @pytest.fixture(scope="module")
