@@ -25,7 +25,14 @@ def main(out: Path, fashion_mnist: str, searches: int = 6, budget: str = "1m"):
         for number, (name, (data, options)) in enumerate(cases.items()):
             if not ((folder := out / f"{number}-{seed}") / "best").exists():
                 ktgraph.search(
-                    data, out=folder, model="tiny", survey=0, budget=budget, seed=seed, split_seed=seed, **options
+                    data,
+                    out=folder,
+                    model="tiny",
+                    survey=0,
+                    budget=budget,
+                    seed=seed,
+                    split_seed=seed,
+                    **options,
                 )
             found[name].append(ktgraph.Study(folder).result)
 
