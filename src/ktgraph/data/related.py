@@ -20,7 +20,7 @@ WORTH_CACHING = 5000  # images, for the search for copies
 FEW_VERSIONS = 4  # of one picture
 FEW_SHOTS, MANY_SHOTS = 6, 12  # of one scene
 SMALLEST_PHOTO = 33  # pixels on the shorter side; fewer have too little detail to tell a scene by
-SCENE_SEARCH = 1  # raise it whenever the same photos would give other pairs
+SCENE_SEARCH = 2  # raise it whenever the same photos would give other pairs
 
 
 def seeks_scenes(listing: Listing, copies: str) -> bool:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+Advance = Callable[[float], None]
 LINE_EVERY = 10.0  # seconds, at the least
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
@@ -21,12 +22,12 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress(description: str, total: int) -> Iterator[Advance]:
     """A bar on a terminal, and a line now and then in a log. The block gets a function that adds finished work."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     began = said = time.monotonic()
 
-    def advance(done: int) -> None:
+    def advance(done: float) -> None:
         nonlocal said
         bar.advance(task, done)
         if not stderr.is_terminal and (now := time.monotonic()) - said > max(LINE_EVERY, (now - began) / 5):

@@ -1,20 +1,21 @@
 """Compares two thumbnails by their fine detail, after moving one onto the other."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
 import numpy as np
+from loky import cpu_count
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter1d, map_coordinates
+from scipy.ndimage import gaussian_filter1d
 
 SIDE = 48
 BORDER = 2  # pixels, which hold the frame's edge more than its content
 STEPS, LEAST_OVERLAP = 6, 0.4
 BLOCK = 8  # pixels
-AGREEMENT, BREADTH = (
-    0.17,
-    0.67,
-)  # of the signs of a block's detail, and the share of blocks that must reach it
+PIECE = 48  # pairs, whose arrays stay in a core's cache
+AGREEMENT = 0.17  # of the signs of a block's detail
+BREADTH = 0.67  # the share of blocks that must reach it
 
 Floats = NDArray[np.float32]
 
@@ -47,6 +48,14 @@ def aligned_likeness(wholes: Floats, parts: Floats, moves: Floats) -> Floats:
 
     A move is a 3×3 matrix from places in the part to places in the whole. It need only be roughly right.
     """
+    cuts = range(PIECE, len(moves), PIECE)
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        return np.concatenate(
+            [*pool.map(_likeness, *(np.split(each, cuts) for each in (wholes, parts, moves)))]
+        )
+
+
+def _likeness(wholes: Floats, parts: Floats, moves: Floats) -> Floats:
     moves = _refined(_smooth(wholes), _smooth(parts), moves)
     moved, inside = _sampled(wholes, moves, _places(1))
     moved, inside = moved.reshape(parts.shape), inside.reshape(parts.shape)
@@ -58,8 +67,10 @@ def aligned_likeness(wholes: Floats, parts: Floats, moves: Floats) -> Floats:
 def _agree_widely(one: Floats, other: Floats, inside: Any) -> Any:
     """Two plain shapes can be laid on each other too, but they agree only along their outline."""
 
+    means = np.eye(SIDE // BLOCK, dtype=np.float32).repeat(BLOCK, 1) / BLOCK
+
     def by_block(values: Any) -> Floats:
-        return values.reshape(len(values), SIDE // BLOCK, BLOCK, -1, BLOCK).mean((2, 4))
+        return means @ values @ means.T
 
     sharp = np.eye(SIDE, dtype=np.float32) - _blur(1.5)
     signs = [np.tanh(1000 * sharp @ each @ sharp.T) for each in (one, other)]  # a flat part has none
@@ -87,10 +98,15 @@ def _refined(wholes: Floats, parts: Floats, moves: Floats) -> Floats:
 def _sampled(images: Floats, moves: Floats, places: Floats) -> tuple[Floats, Any]:
     """The images at the moved places, and which of those are inside the frame."""
     moved = moves[:, :2] @ places
-    rows, columns = ((moved + 0.5) * SIDE - 0.5).clip(0, SIDE - 1).swapaxes(0, 1)
-    tall = images.reshape(-1, SIDE)
-    rows = rows + SIDE * np.arange(len(images))[:, None]
-    return map_coordinates(tall, (rows, columns), order=1, mode="nearest"), (abs(moved) < 0.5).all(1)
+    pixels = ((moved + 0.5) * SIDE - 0.5).clip(
+        0, SIDE - 1.001
+    )  # by hand, this is four times as fast as SciPy's
+    whole = np.floor(pixels)
+    down, across = (pixels - whole).swapaxes(0, 1)
+    corner = (whole[:, 0] * SIDE + whole[:, 1]).astype(np.intp) + SIDE**2 * np.arange(len(images))[:, None]
+    a, b, c, d = (images.ravel()[step:].take(corner) for step in (0, 1, SIDE, SIDE + 1))
+    above, below = a + across * (b - a), c + across * (d - c)
+    return above + down * (below - above), np.maximum(abs(moved[:, 0]), abs(moved[:, 1])) < 0.5
 
 
 def _smooth(images: Floats) -> Floats:

@@ -5,7 +5,7 @@ products that all look the same are not one scene. A nearest-neighbour index pro
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -23,7 +23,7 @@ from ktgraph.data.images.alignment import (
     detail,
     unit,
 )
-from ktgraph.utils.console import progress
+from ktgraph.utils.console import Advance, progress
 from ktgraph.utils.hashing import Indices
 
 CROWD = 24  # the neighbour that stands for the photos around one
@@ -46,23 +46,27 @@ Thumbnails = NDArray[np.uint8]  # images × SIDE × SIDE
 
 def scene_pairs(thumbnails: Thumbnails) -> Indices:
     """2 × pairs."""
-    with progress("Looking for photos of one scene", 4 * len(thumbnails)) as advance:
-        pairs, crowds = _in_place(thumbnails, advance)
-        return np.concatenate([pairs, *_moved(thumbnails, crowds, advance)], 1)
+    with progress("Looking for photos of one scene", len(thumbnails)) as advance:
+        pairs, crowds = _in_place(thumbnails, lambda count: advance(count * 0.05))
+        index = _outline_index(thumbnails, lambda count: advance(count * 0.2))
+        moved = _moved(thumbnails, index, crowds, lambda count: advance(count * 0.7))
+        return np.concatenate([pairs, *moved], 1)
 
 
-def _in_place(thumbnails: Thumbnails, advance: Callable[[int], None]) -> tuple[Indices, Floats]:
+def _in_place(thumbnails: Thumbnails, advance: Advance) -> tuple[Indices, Floats]:
     """The pairs that agree as they lie, and how well each photo agrees with its crowd, or could by chance."""
     index, found, crowds = _index(SKETCH), [], np.empty(len(thumbnails), np.float32)
+    details = np.empty((len(thumbnails), len(_sketching())), np.int8)
     for rows, images in _chunks(thumbnails, advance):
-        index.add(rows, _bytes(detail(images) @ _sketching()), threads=1)  # more would vary the result
+        details[rows] = _bytes(own := detail(images))
+        index.add(rows, _bytes(own @ _sketching()), threads=1)  # more would vary the result
     others = unit(detail(brightness(thumbnails[:: -(-len(thumbnails) // OTHERS)])))
     for rows, images in _chunks(thumbnails, advance):
         own = unit(detail(images))
         near = _nearest(index, own @ _sketching(), _crowd_size(thumbnails))[0]
-        distinct, places = np.unique(near, return_inverse=True)
-        theirs = np.concatenate([unit(detail(each)) for _, each in _chunks(thumbnails[distinct])])
-        likeness = np.stack([theirs[each] @ one for each, one in zip(places, own, strict=True)])
+        likeness = np.stack(
+            [unit(details[each].astype(np.float32)) @ one for each, one in zip(near, own, strict=True)]
+        )
         with_others = own @ others.T
         spread = np.median(abs(with_others - np.median(with_others, 1, keepdims=True)), 1)
         chance = np.tanh(SIGNIFICANCE * np.maximum(chance_spread(own), spread))
@@ -81,13 +85,17 @@ def _in_place(thumbnails: Thumbnails, advance: Callable[[int], None]) -> tuple[I
     return pairs[:, np.concatenate(holds)], crowds
 
 
-def _moved(thumbnails: Thumbnails, crowds: Floats, advance: Callable[[int], None]) -> Iterator[Indices]:
-    """The pairs in which one photo's middle, in any turn, is some window of the other."""
+def _outline_index(thumbnails: Thumbnails, advance: Advance) -> Index:
+    """Of each photo's middle, in every turn."""
     index, middle = _index(WAVES**2), _waves(MIDDLE, 0.0)
     for (rows, images), turn in ((chunk, n) for chunk in _chunks(thumbnails, advance) for n in range(TURNS)):
-        index.add(
-            rows * TURNS + turn, _bytes(_outlines(middle @ _turned(images, turn) @ middle.T)), threads=1
-        )
+        outlines = _outlines(middle @ _turned(images, turn) @ middle.T)
+        index.add(rows * TURNS + turn, _bytes(outlines), threads=1)
+    return index
+
+
+def _moved(thumbnails: Thumbnails, index: Index, crowds: Floats, advance: Advance) -> Iterator[Indices]:
+    """The pairs in which one photo's middle, in any turn, is some window of the other."""
     downs, acrosses, moves = _windows()
 
     def likeness(wholes: Floats, keys: Indices, windows: Indices) -> Floats:
@@ -120,9 +128,7 @@ def _best_of_others(others: Indices, scores: Floats) -> tuple[Indices, Indices]:
     return tuple(np.concatenate(found, 1))
 
 
-def _chunks(
-    thumbnails: Thumbnails, advance: Callable[[int], None] = lambda count: None
-) -> Iterator[tuple[Indices, Floats]]:
+def _chunks(thumbnails: Thumbnails, advance: Advance) -> Iterator[tuple[Indices, Floats]]:
     for start in range(0, len(thumbnails), CHUNK):
         some = thumbnails[start : start + CHUNK]
         yield start + np.arange(len(some)), brightness(some)
