@@ -30,7 +30,7 @@ FEWEST_UNLABELLED, FEWEST_STEPS = 100, 200
 USEFUL_IMAGES, LOW_SIDE = 300, 128
 MOST_SOLVED, SOLVED_PER_CLASS = 2000, 60  # unlabelled images; solving takes the cube of their number
 DECODED_PER_SECOND = 1.5e8  # pixels of the originals, on one core
-WITH_THUMBNAILS, SCENE_SECONDS = 1.3, 0.004  # times the decoding, and for each photo
+WITH_THUMBNAILS, SCENE_SECONDS = 1.3, 0.002  # times the decoding, and for each photo
 PREPARING_SECONDS, TRAINING_SECONDS = 300, 600  # for work that has no budget
 
 

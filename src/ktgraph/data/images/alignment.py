@@ -1,11 +1,9 @@
 """Compares two thumbnails by their fine detail, after moving one onto the other."""
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
 import numpy as np
-from loky import cpu_count
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
 
@@ -49,10 +47,7 @@ def aligned_likeness(wholes: Floats, parts: Floats, moves: Floats) -> Floats:
     A move is a 3×3 matrix from places in the part to places in the whole. It need only be roughly right.
     """
     cuts = range(PIECE, len(moves), PIECE)
-    with ThreadPoolExecutor(cpu_count()) as pool:
-        return np.concatenate(
-            [*pool.map(_likeness, *(np.split(each, cuts) for each in (wholes, parts, moves)))]
-        )
+    return np.concatenate([*map(_likeness, *(np.split(each, cuts) for each in (wholes, parts, moves)))])
 
 
 def _likeness(wholes: Floats, parts: Floats, moves: Floats) -> Floats:

@@ -6,12 +6,14 @@ products that all look the same are not one scene. A nearest-neighbour index pro
 
 import itertools
 from collections.abc import Iterator
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from loky import cpu_count
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 from usearch.index import Index
 
 from ktgraph.data.images.alignment import (
@@ -23,6 +25,7 @@ from ktgraph.data.images.alignment import (
     detail,
     unit,
 )
+from ktgraph.data.images.cells import CellIndex
 from ktgraph.utils.console import Advance, progress
 from ktgraph.utils.hashing import Indices
 
@@ -30,7 +33,7 @@ CROWD = 24  # the neighbour that stands for the photos around one
 LEAD, ALIGNED_LEAD = 0.3, 0.45  # of a pair's correlation over the crowd's; aligning finds some by chance
 SIGNIFICANCE = 10  # standard deviations of chance that a correlation must also exceed
 OTHERS = 64  # photos that chance is also measured on
-CHUNK = 256
+CHUNK, MOST_THREADS = 256, 8
 SKETCH = 256  # numbers that stand for a photo's detail in the index
 
 MIDDLE = 0.75  # of the frame: the part of each photo that is looked for in the others
@@ -46,16 +49,26 @@ Thumbnails = NDArray[np.uint8]  # images × SIDE × SIDE
 
 def scene_pairs(thumbnails: Thumbnails) -> Indices:
     """2 × pairs."""
-    with progress("Looking for photos of one scene", len(thumbnails)) as advance:
-        pairs, crowds = _in_place(thumbnails, lambda count: advance(count * 0.05))
-        index = _outline_index(thumbnails, lambda count: advance(count * 0.2))
-        moved = _moved(thumbnails, index, crowds, lambda count: advance(count * 0.7))
-        return np.concatenate([pairs, *moved], 1)
+    with (
+        progress("Looking for photos of one scene", len(thumbnails)) as advance,
+        threadpool_limits(1, "blas"),  # the products are small, so threads do better with a chunk each
+    ):
+        pairs, crowds = _in_place(thumbnails, lambda count: advance(count * 0.15))
+        found, moved = [pairs], partial(_moved, thumbnails, _outline_index(thumbnails), crowds)
+        with ThreadPoolExecutor(min(cpu_count(), MOST_THREADS)) as pool:
+            starts = range(0, len(thumbnails), CHUNK)
+            for start, each in zip(starts, pool.map(moved, starts), strict=True):
+                found.append(each)
+                advance(len(thumbnails[start : start + CHUNK]) * 0.7)
+        return np.concatenate(found, 1)
 
 
 def _in_place(thumbnails: Thumbnails, advance: Advance) -> tuple[Indices, Floats]:
     """The pairs that agree as they lie, and how well each photo agrees with its crowd, or could by chance."""
-    index, found, crowds = _index(SKETCH), [], np.empty(len(thumbnails), np.float32)
+    index = Index(
+        ndim=SKETCH, metric="cos", dtype="i8", connectivity=12, expansion_add=48, expansion_search=12
+    )
+    found, crowds = [], np.empty(len(thumbnails), np.float32)
     details = np.empty((len(thumbnails), len(_sketching())), np.int8)
     for rows, images in _chunks(thumbnails, advance):
         details[rows] = _bytes(own := detail(images))
@@ -63,7 +76,7 @@ def _in_place(thumbnails: Thumbnails, advance: Advance) -> tuple[Indices, Floats
     others = unit(detail(brightness(thumbnails[:: -(-len(thumbnails) // OTHERS)])))
     for rows, images in _chunks(thumbnails, advance):
         own = unit(detail(images))
-        near = _nearest(index, own @ _sketching(), _crowd_size(thumbnails))[0]
+        near = _nearest(index, own @ _sketching(), _crowd_size(thumbnails))
         likeness = np.stack(
             [unit(details[each].astype(np.float32)) @ one for each, one in zip(near, own, strict=True)]
         )
@@ -85,37 +98,38 @@ def _in_place(thumbnails: Thumbnails, advance: Advance) -> tuple[Indices, Floats
     return pairs[:, np.concatenate(holds)], crowds
 
 
-def _outline_index(thumbnails: Thumbnails, advance: Advance) -> Index:
+def _outline_index(thumbnails: Thumbnails) -> CellIndex:
     """Of each photo's middle, in every turn."""
-    index, middle = _index(WAVES**2), _waves(MIDDLE, 0.0)
-    for (rows, images), turn in ((chunk, n) for chunk in _chunks(thumbnails, advance) for n in range(TURNS)):
-        outlines = _outlines(middle @ _turned(images, turn) @ middle.T)
-        index.add(rows * TURNS + turn, _bytes(outlines), threads=1)
-    return index
+    middle, outlines = _waves(MIDDLE, 0.0), np.empty((len(thumbnails), TURNS, WAVES**2), np.float32)
+    for (rows, images), turn in ((chunk, n) for chunk in _chunks(thumbnails) for n in range(TURNS)):
+        outlines[rows, turn] = unit(_outlines(middle @ _turned(images, turn) @ middle.T))
+    return CellIndex(outlines.reshape(-1, WAVES**2))
 
 
-def _moved(thumbnails: Thumbnails, index: Index, crowds: Floats, advance: Advance) -> Iterator[Indices]:
-    """The pairs in which one photo's middle, in any turn, is some window of the other."""
-    downs, acrosses, moves = _windows()
+def _moved(thumbnails: Thumbnails, index: CellIndex, crowds: Floats, start: int) -> Indices:
+    """The pairs in which some window of a chunk's photo is another's middle, in any turn."""
+    (downs, acrosses, moves), images = _windows(), brightness(thumbnails[start : start + CHUNK])
 
     def likeness(wholes: Floats, keys: Indices, windows: Indices) -> Floats:
         parts = [_turned(thumbnails[key // TURNS], key % TURNS) for key in keys.tolist()]
         return aligned_likeness(wholes, brightness(np.stack(parts)), moves[windows])
 
-    for rows, images in _chunks(thumbnails, advance):
-        outlines = _outlines(downs @ images[:, None] @ acrosses.mT)
-        keys, scores = _nearest(index, outlines, 2)
-        keys, scores = keys.reshape(len(rows), -1), scores.reshape(len(rows), -1)
-        one, place = _best_of_others(keys // TURNS, scores * (keys // TURNS != rows[:, None]))
-        if not len(one):
-            continue
-        keys, windows = keys[one, place], place // 2
-        lead = likeness(images[one], keys, windows) - ALIGNED_LEAD
-        if (close := lead > np.maximum(crowds[rows[one]], crowds[keys // TURNS])).any():
-            # Like products at different places in the frame are a crowd only once they are aligned.
-            one, keys, windows = one[close], keys[close], windows[close]
-            last = _nearest(index, outlines[one, windows], _crowd_size(thumbnails))[0][:, -1]
-            yield np.stack([rows[one], keys // TURNS])[:, lead[close] > likeness(images[one], last, windows)]
+    rows, none = start + np.arange(len(images)), np.empty((2, 0), np.int64)
+    outlines = _outlines(
+        np.stack([(downs.reshape(-1, SIDE) @ each).reshape(downs.shape) @ acrosses.mT for each in images])
+    )
+    keys, scores = (each.reshape(len(rows), -1) for each in index.nearest(outlines, 2))
+    one, place = _best_of_others(keys // TURNS, scores * (keys // TURNS != rows[:, None]))
+    if not len(one):
+        return none
+    keys, windows = keys[one, place], place // 2
+    lead = likeness(images[one], keys, windows) - ALIGNED_LEAD
+    if not (close := lead > np.maximum(crowds[rows[one]], crowds[keys // TURNS])).any():
+        return none
+    # Like products at different places in the frame are a crowd only once they are aligned.
+    one, keys, windows = one[close], keys[close], windows[close]
+    last = index.nearest(outlines[one, windows], _crowd_size(thumbnails))[0][:, -1]
+    return np.stack([rows[one], keys // TURNS])[:, lead[close] > likeness(images[one], last, windows)]
 
 
 def _best_of_others(others: Indices, scores: Floats) -> tuple[Indices, Indices]:
@@ -128,7 +142,9 @@ def _best_of_others(others: Indices, scores: Floats) -> tuple[Indices, Indices]:
     return tuple(np.concatenate(found, 1))
 
 
-def _chunks(thumbnails: Thumbnails, advance: Advance) -> Iterator[tuple[Indices, Floats]]:
+def _chunks(
+    thumbnails: Thumbnails, advance: Advance = lambda count: None
+) -> Iterator[tuple[Indices, Floats]]:
     for start in range(0, len(thumbnails), CHUNK):
         some = thumbnails[start : start + CHUNK]
         yield start + np.arange(len(some)), brightness(some)
@@ -139,21 +155,15 @@ def _crowd_size(thumbnails: Thumbnails) -> int:
     return min(CROWD, len(thumbnails))
 
 
-def _index(width: int) -> Index:
-    return Index(ndim=width, metric="cos", dtype="i8", connectivity=12, expansion_add=48, expansion_search=12)
-
-
-def _nearest(index: Index, rows: Floats, count: int) -> tuple[Indices, Floats]:
-    """The keys and cosines for each row, the nearest first. Where there are too few, the nearest stands in."""
+def _nearest(index: Index, rows: Floats, count: int) -> Indices:
+    """The keys for each row, the nearest first. Where there are too few, the nearest stands in."""
     found: Any = index.search(_bytes(rows), count, threads=cpu_count())
-    keys, distances = np.atleast_2d(found.keys, found.distances)
     counts = np.reshape(getattr(found, "counts", len(found)), (-1, 1))  # one row gives another type
     places = np.arange(count) * (np.arange(count) < counts)
-    return np.take_along_axis(keys, places, 1).astype(np.int64), 1 - np.take_along_axis(distances, places, 1)
+    return np.take_along_axis(np.atleast_2d(found.keys), places, 1).astype(np.int64)
 
 
 def _bytes(rows: Floats) -> NDArray[np.int8]:
-    rows = rows.reshape(-1, rows.shape[-1])
     return (rows * (127 / (abs(rows).max(1, keepdims=True) + 1e-9))).round().astype(np.int8)
 
 
