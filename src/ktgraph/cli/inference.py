@@ -14,7 +14,7 @@ FINISHED = argument("RUN|STUDY", "A finished run or study.")
 NEXT_BY_DEFAULT = 20
 
 
-@command("exclude", "device", "plugin")
+@command("exclude", "device", "precision", "plugin")
 def predict(
     run: Path = FINISHED,
     paths: list[Path] = argument("PATH...", "Image files, and folders to search."),

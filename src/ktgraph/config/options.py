@@ -178,9 +178,8 @@ class Settings:
     target_backbones: str = ALL  # those that the limits leave to the delivered model; the others only teach
     fills_frames: bool = False  # the backbones after the first stretch each image over its grey bars
     screen_pool: bool = False
-    fits_networks: bool = (
-        False  # one that was made for other sizes of image is fitted to these, and not they to it
-    )
+    fits_networks: bool = False  # one that was made for another size of image is fitted to these images
+    predicts_fast: bool = False  # on many images, `predict` may run the backbones in bf16 or int8
     has_blended_target: bool = False
     max_latency: float | None = None  # seconds
     max_size: float | None = None  # bytes

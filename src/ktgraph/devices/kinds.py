@@ -62,6 +62,14 @@ class Device(ABC):
         """For a backbone's linear layers."""
         return False
 
+    def backbone_precision(self) -> str:
+        """The fastest."""
+        return "bf16" if self.bf16_pays() else "int8" if self.has_int8 else "fp32"
+
+    def require(self, precision: str) -> None:
+        if precision == "int8" and not self.has_int8:
+            raise InputError("--precision: int8 needs an x86 processor with AVX2, as the device.")
+
     def cohort_bytes(self, sharers: int, *, all_stack: bool) -> float:
         return self.memory() / sharers / 3
 

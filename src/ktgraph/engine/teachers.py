@@ -33,6 +33,7 @@ SEARCH_SETTINGS = {
     "max_size",
     "target_backbones",
     "has_blended_target",
+    "predicts_fast",
 }
 POOL_SETTINGS = {"backbone", "backbone_precision", "image_size", "draws", "pool_size", "pool_ratio", "layers"}
 

@@ -17,7 +17,7 @@ from ktgraph.data.readers import origin_of
 from ktgraph.data.scoring import LabelledImages, labelled_images, listing_to_score
 from ktgraph.inference.findings import change_notes, coverage, mistakes
 from ktgraph.inference.loading import has_seen
-from ktgraph.inference.predict import Predictor
+from ktgraph.inference.predictor import Predictor
 from ktgraph.inputs.features import FeatureCache
 from ktgraph.store.results import RunFolder, RunLike, open_run
 from ktgraph.utils.console import progress, say

@@ -13,7 +13,7 @@ from ktgraph.data.album import listing_again
 from ktgraph.data.images.arrays import Pixels
 from ktgraph.data.images.decode import as_rgb, fit_image
 from ktgraph.inference.module import WholeModel
-from ktgraph.inference.predict import Predictor
+from ktgraph.inference.predictor import Predictor
 from ktgraph.models.backbones import licences
 from ktgraph.models.networks import as_input
 from ktgraph.store.results import RunFolder, RunLike, open_run

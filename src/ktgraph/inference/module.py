@@ -15,7 +15,8 @@ from ktgraph.config.images import PADDING, Preparation, Size
 from ktgraph.config.options import Reading
 from ktgraph.data.images.arrays import Pixels
 from ktgraph.inference.loading import classifier_of
-from ktgraph.inference.predict import Predictor, decoded_images
+from ktgraph.inference.predict import decoded_images
+from ktgraph.inference.predictor import Predictor
 from ktgraph.models.classifier import Answer
 from ktgraph.models.networks import as_input, profile
 from ktgraph.models.projector import logits_and_features

@@ -2,74 +2,48 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from ktgraph.config.checks import texts
 from ktgraph.config.images import Size
-from ktgraph.config.options import Reading
+from ktgraph.config.options import Reading, RecipeOptions, checked
 from ktgraph.data.finding import find_images
 from ktgraph.data.images.arrays import dark_notes, is_dark
 from ktgraph.data.images.decode import fit_image
 from ktgraph.data.images.parallel import decode_files
-from ktgraph.devices.kinds import choose_device, device_named
-from ktgraph.devices.limits import keep_freed_memory
 from ktgraph.inference.findings import change_notes
-from ktgraph.inference.loading import classifier_of
-from ktgraph.models.classifier import DeliveredModel
-from ktgraph.models.networks import as_input, placed
+from ktgraph.inference.predictor import Predictor
+from ktgraph.inference.shortcut import Shortcut
 from ktgraph.store.results import RunFolder, RunLike, open_run
 from ktgraph.utils.console import say
 from ktgraph.utils.errors import InputError
 
-BATCH_PIXELS = 1 << 17
+FEW_IMAGES = 200  # so many are quick enough in fp32
 Prediction = dict[str, Any]
 Globs = str | Sequence[str]
 
 
-class Predictor:
-    """Runs the model in fp32, as its ONNX file does."""
-
-    def __init__(self, run: RunFolder, device: str | None = None) -> None:
-        keep_freed_memory()
-
-        @torch.no_grad()
-        def trial(name: str) -> Tensor:
-            shape, on = (2, *run.settings.decoded_size, run.layout.channels), device_named(name)
-            noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-            return placed(classifier_of(run), on.torch)(as_input(on.put(noise)))
-
-        self.device = device_named(choose_device(device, trial))
-        self.model: DeliveredModel = placed(classifier_of(run), self.device.torch)
-        pixels = max([math.prod(run.settings.decoded_size), *(each.size**2 for each in run.layout.backbones)])
-        self.batch = min(max(16, BATCH_PIXELS // pixels), 1024) * self.device.batch_scale
-
-    @torch.no_grad()
-    def __call__(
-        self, images: NDArray[np.uint8], features: Mapping[str, Any] | None = None
-    ) -> tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_]]:
-        """The probabilities, and which images are unusual and unknown. Their `features` may be known already."""
-        x = as_input(self.device.put(images))
-        known = {key: self.device.put(values).float() for key, values in (features or {}).items()}
-        with self.device.autocast("fp32"):
-            answer = self.model.answer(x, known or self.model.features(x))
-        logits, is_unusual, is_unknown = (each.cpu() for each in answer)
-        return logits.softmax(-1).double().numpy().round(7), is_unusual.numpy(), is_unknown.numpy()
-
-
 def predictions(
-    run: RunLike, images: Any, *, device: str | None = None, exclude: Globs = ()
+    run: RunLike, images: Any, *, device: str | None = None, exclude: Globs = (), precision: str | None = None
 ) -> Iterator[Prediction]:
     """One prediction at a time, so that memory does not grow with the number of images."""
     run = open_run(run)
     reading = Reading(texts("--exclude", exclude))
     decoded, predictor = decoded_images(run, images, reading), Predictor(run, device)
+    first = list(itertools.islice(decoded, FEW_IMAGES + 1))
+    is_fast = run.settings.predicts_fast and len(first) > FEW_IMAGES
+    usual = predictor.device.backbone_precision() if is_fast else "fp32"
+    precision = checked(RecipeOptions, {"precision": precision}).get("precision", usual)
+    predictor.device.require(precision)
+    answer = (
+        Shortcut(predictor, precision) if predictor.model.backbones and precision != "fp32" else predictor
+    )
+    decoded = itertools.chain(first, decoded)
     notes: list[str] = []
     counts = np.zeros(3, int)
     while batch := list(itertools.islice(decoded, predictor.batch)):
@@ -77,7 +51,7 @@ def predictions(
         stacked = np.stack(pixels)
         if not notes and (notes := dark_notes(is_dark(stacked), paths)):
             say(*notes)
-        probabilities, is_unusual, is_unknown = predictor(stacked)
+        probabilities, is_unusual, is_unknown = answer(stacked)
         counts += len(batch), is_unusual.sum(), is_unknown.sum()
         for path, row, unknown in zip(paths, probabilities, is_unknown.tolist(), strict=True):
             top = int(row.argmax())
@@ -92,9 +66,11 @@ def predictions(
         say(note)
 
 
-def predict(run: RunLike, images: Any, *, device: str | None = None, exclude: Globs = ()) -> list[Prediction]:
+def predict(
+    run: RunLike, images: Any, *, device: str | None = None, exclude: Globs = (), precision: str | None = None
+) -> list[Prediction]:
     """Label files, folders, PIL images or arrays. Unreadable files are skipped, and named on standard error."""
-    return list(predictions(run, images, device=device, exclude=exclude))
+    return list(predictions(run, images, device=device, exclude=exclude, precision=precision))
 
 
 def decoded_images(

@@ -12,7 +12,8 @@ from PIL import Image
 from ktgraph.config.options import Reading
 from ktgraph.data.images.arrays import Pixels
 from ktgraph.inference.loading import taught_listing
-from ktgraph.inference.predict import Predictor, decoded_images
+from ktgraph.inference.predict import decoded_images
+from ktgraph.inference.predictor import Predictor
 from ktgraph.inputs.features import extractor
 from ktgraph.labelling.pile import Pile, describer, likeness
 from ktgraph.models.networks import as_input

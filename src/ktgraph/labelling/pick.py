@@ -19,7 +19,8 @@ from ktgraph.data.readers import origin_of, read, read_unlabelled
 from ktgraph.data.readers.label_file import has_answer
 from ktgraph.data.splits import UNLABELLED
 from ktgraph.inference.loading import taught_listing
-from ktgraph.inference.predict import Globs, Prediction, Predictor, each_image, predict, predictions
+from ktgraph.inference.predict import Globs, Prediction, each_image, predict, predictions
+from ktgraph.inference.predictor import Predictor
 from ktgraph.labelling.choosing import choices, ridge_scores
 from ktgraph.labelling.pile import CANDIDATES, MOST_CANDIDATES, Pile, default_setup, likeness, sampled
 from ktgraph.store.results import RunFolder, RunLike, open_run
@@ -70,13 +71,14 @@ def label_next(
     likeliest: str | None = None,
     device: str | None = None,
     exclude: Globs = (),
+    precision: str | None = None,
 ) -> list[Prediction]:
     """Predictions for the images that `pick` would choose, or for the `likeliest` to be of one class."""
     run = open_run(run)
     in_range("--next", count, 1, whole=True)
     if likeliest is not None:
         one_of("--likeliest", likeliest, run.classes)
-        found = predictions(run, images, device=device, exclude=exclude)
+        found = predictions(run, images, device=device, exclude=exclude, precision=precision)
         return heapq.nlargest(count, found, key=lambda each: each["probabilities"][likeliest])
     reading, parts = Reading(texts("--exclude", exclude)), []
     for is_path, alike in itertools.groupby(each_image(run, images), lambda x: isinstance(x, str | Path)):
@@ -90,7 +92,7 @@ def label_next(
     chosen = _picks(
         listing, done, np.setdiff1d(rows, done), count, run, checked(PickOptions, {"device": device})
     )
-    return predict(run, [items[row] for row, _ in chosen], device=device)
+    return predict(run, [items[row] for row, _ in chosen], device=device, precision=precision)
 
 
 def _picks(

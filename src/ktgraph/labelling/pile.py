@@ -22,7 +22,7 @@ from ktgraph.data.related import find_related
 from ktgraph.data.stratify import Mask
 from ktgraph.inference.loading import has_seen
 from ktgraph.inference.module import feature_reader
-from ktgraph.inference.predict import Predictor
+from ktgraph.inference.predictor import Predictor
 from ktgraph.inputs.features import FeatureCache
 from ktgraph.models.backbones import Backbone
 from ktgraph.models.classifier import Features

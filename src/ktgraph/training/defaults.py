@@ -117,9 +117,8 @@ def resolve(given: RecipeOptions, data: Dataset, needs: Needs = NO_NEEDS) -> Set
     head = EMBEDDING_HEAD if embeds else DEFAULT_HEAD
     model = given.get("model", from_scratch if backbone == NO_BACKBONE else head)
     device = device_named(name := choose_device(given.get("device"), trial_steps))
-    precision = given.get("precision", "bf16" if device.bf16_pays() else "fp32")
-    if precision == "int8" and not device.has_int8:
-        raise InputError("--precision: int8 needs an x86 processor with AVX2, as the device.")
+    precision = given.get("precision", device.backbone_precision())
+    device.require(precision)
     is_slow = max(decoded_size) > PHOTO_SIDE and not find_model(model).is_head and device.is_host
     named = [name for name in (model, *given.get("aux_models", ()), *models) if name not in NOT_MODELS]
     runs = [
@@ -147,9 +146,8 @@ def resolve(given: RecipeOptions, data: Dataset, needs: Needs = NO_NEEDS) -> Set
         lr=find_model(model).lr,
         weight_decay=default_weight_decay(model, data),
         precision=precision,
-        backbone_precision=given.get(
-            "precision", "int8" if precision == "fp32" and device.has_int8 else precision
-        ),
+        backbone_precision=precision,
+        predicts_fast=precision != "fp32",
         device=name,
         fills_frames=fills,
         screen_pool=True,
