@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
 from concurrent.futures import CancelledError
 from pathlib import Path
 
 import ktgraph
 from ktgraph.utils.errors import InputError
+
+NICENESS = 8
 
 
 class Desk:
@@ -48,6 +52,8 @@ class Desk:
             if self._is_closed or (self._is_paused and self.opened.progress == 1):
                 raise CancelledError
 
+        if sys.platform == "linux":  # where it is this thread's alone, and the page and the browser go first
+            os.nice(NICENESS)
         try:
             self.labelling = ktgraph.Labelling(self.folder, backbone=self._backbone)
             self.labelling.prepare(tick)

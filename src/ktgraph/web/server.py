@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import socket
+import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +15,9 @@ from ktgraph.utils.console import say
 from ktgraph.utils.errors import InputError, in_range
 
 LOOPBACK = "127.0.0.1"
+SWITCH_SECONDS = (
+    0.0005  # a request waits so long for the thread that prepares the images, after each system call
+)
 
 
 def serve(
@@ -45,8 +49,11 @@ def serve(
         reason = error.strerror.partition(" (")[0] if error.strerror else error
         raise InputError(f"--port: cannot listen on {port}: {reason}. Name another, or 0 for any.") from None
     with listener:
+        # asyncio sets this only on sockets of its own making. Without it, each answer waits 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         secret = secrets.token_urlsafe(16)
         app = create_app(Site(folder, plugins, backbone), secret)
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
         say(f"The page is at http://{LOOPBACK}:{listener.getsockname()[1]}/{secret}/ (Ctrl-C stops it).")
+        sys.setswitchinterval(SWITCH_SECONDS)
         server.run([listener])
