@@ -17,6 +17,7 @@ class OutOfTime(Exception):
 class Clock:
     def __init__(self, checkpoint_every: float, must_stop: Callable[[], bool] = lambda: False) -> None:
         self.deadline = math.inf  # on time.monotonic()
+        self.fixes_threads = False  # as their number moves the rounding
         self.on_tick: Callable[[], None] = lambda: None
         self._every, self._must_stop = checkpoint_every, must_stop
         self._saved_at = time.monotonic()

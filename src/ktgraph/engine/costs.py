@@ -4,6 +4,8 @@ import math
 import statistics
 from collections.abc import Iterable
 
+import torch
+
 from ktgraph.config.options import Settings
 from ktgraph.devices.kinds import device_named
 from ktgraph.engine.capture import can_be_captured
@@ -21,6 +23,7 @@ SECONDS_PER_AUGMENTED_VALUE, SECONDS_PER_LOGIT = (
     2e-9,
     5e-9,
 )  # on a CPU; the second for a loss and its gradient
+SMALL_STEP_SECONDS = 0.01  # of arithmetic, on one core
 BYTES_PER_ACTIVATION = 12  # kept for the backward pass
 BACKBONE_EFFICIENCY, SOLVING_EFFICIENCY = 0.85, 0.4
 SECONDS_PER_SOLVE, WORK_PER_SIMILARITY = 1e-3, 100  # the second is for gathering it
@@ -70,6 +73,12 @@ class Costs:
         each_call = SECONDS_PER_REPLAYED_CALL if self.is_captured(plan) else SECONDS_PER_CALL
         overhead = each_call * calls + each_value * (math.prod(self.models.pixels.shape) * images)
         return self.work_seconds(plan) + overhead
+
+    def threads(self, plan: Plan) -> int:
+        """For its steps. Small operations gain nothing from a second thread."""
+        threads = torch.get_num_threads()
+        is_small = self.device.is_host and threads * self.work_seconds(plan) < SMALL_STEP_SECONDS
+        return 1 if is_small else threads
 
     def is_captured(self, plan: Plan) -> bool:
         models = (self.models.model(node.model) for node in plan.nodes.values())

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from ktgraph.devices.limits import using_free_cores
 from ktgraph.engine.clock import Clock
 from ktgraph.engine.cohort import Cohort, about_edge
-from ktgraph.engine.plan import Plan, learning_edges, plan_of
+from ktgraph.engine.plan import Plan, learning_edges, merge, plan_of
 from ktgraph.engine.scoring import NOT_FINITE, Answers
 from ktgraph.engine.solving.solver import Solver, blended
 from ktgraph.engine.targets import joined_weights
@@ -138,7 +139,11 @@ class _Training:
 
     def run(self, watch: Watch, saves_at_the_end: bool) -> list[Outcome]:
         job, first = self._job, self._cohorts[0]
-        with self._clock.holding_interrupts():
+        threads = self._trainer.costs.threads(merge(self._plans))
+        with (
+            self._clock.holding_interrupts(),
+            using_free_cores(threads, is_fixed=self._clock.fixes_threads) as adjust,
+        ):
             while first.step < job.stop:
                 began = time.perf_counter()
                 for cohort in self._cohorts:
@@ -153,6 +158,7 @@ class _Training:
                 if logged and all(map(self._diverged, self._plans)):
                     break
                 self._clock.tick(self._save)
+                adjust()
             if saves_at_the_end:
                 self._save()
         by_fold = [cohort.answers(cohort.data.fold.val, keeps=job.keeps_logits) for cohort in self._cohorts]

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from ktgraph import __version__
+from ktgraph.devices.limits import using_free_cores
 from ktgraph.engine.clock import Clock
 from ktgraph.engine.plan import Plan, PlannedNode, merge, plan_of
 from ktgraph.engine.trainer import Trainer
@@ -85,9 +86,13 @@ def train_teacher(trainer: Trainer, job: TeacherJob, clock: Clock) -> State:
     cohort = task.cohort([plan], fold, job.seed, steps, points=1, pretrained={})
     with suppress(InputError):  # there is no checkpoint, or another process has just finished with it
         cohort.step = int(restore(job.checkpoint, cohort.state(plan))["step"])
-    with clock.holding_interrupts():
+    with (
+        clock.holding_interrupts(),
+        using_free_cores(trainer.costs.threads(plan), is_fixed=clock.fixes_threads) as adjust,
+    ):
         while cohort.step < steps:
             cohort.advance(steps)
+            adjust()
             clock.tick(lambda: save_tensors(job.checkpoint, cohort.state(plan), step=cohort.step))
     weights = copied(cohort.target_weights(plan))
     save_tensors(job.path, weights)

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
-from ktgraph.devices.limits import keep_freed_memory
+from ktgraph.devices.limits import keep_freed_memory, using_threads
 from ktgraph.engine.costs import Costs
 from ktgraph.engine.plan import PlannedNode, merge, plan_of
 from ktgraph.engine.teachers import teacher_plan
@@ -119,8 +119,9 @@ def backbone_slowness(backbones: Sequence[Backbone], costs: Costs) -> float:
     return 2.0 ** max(0, math.ceil(8 * math.log2(seconds / costs.feature_seconds(count))) / 8)
 
 
+@using_threads(1)
 def slowness(costs: Costs) -> float:
-    """Measured time over estimated time, as a power of two."""
+    """Measured time over estimated time, as a power of two. On one thread, a busy core does not mislead it."""
     if is_solved(costs.settings.model):
         return 1.0
     cohort = trial_cohort(costs.models, costs.settings, 10_000)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ktgraph.config.options import Settings
 from ktgraph.devices.kinds import Device, device_named
-from ktgraph.devices.limits import keep_freed_memory
+from ktgraph.devices.limits import keep_freed_memory, using_free_cores
 from ktgraph.inputs.augment import COLUMNS, augment
 from ktgraph.models.backbones import Backbone
 from ktgraph.models.networks import as_input, placed
@@ -89,7 +89,10 @@ class FeatureCache:
     def fill(self, tick: Callable[[], None]) -> NDArray[np.float16]:
         """Compute what is missing, saving as it goes. The result is views × images × features."""
         batch = BATCH * self._device.batch_scale
-        with progress(f"Features of {self._backbone.spec.architecture}", self.missing) as advance:
+        with (
+            progress(f"Features of {self._backbone.spec.architecture}", self.missing) as advance,
+            using_free_cores() as adjust,
+        ):
             for name, rows in self._missing.items():
                 saved, done, saved_at = 0, 0, time.monotonic()
                 try:
@@ -103,6 +106,7 @@ class FeatureCache:
                             self._write(name, rows[saved:done])
                             saved, saved_at = done, time.monotonic()
                         tick()
+                        adjust()
                 finally:
                     self._write(name, rows[saved:done])
         return self._table

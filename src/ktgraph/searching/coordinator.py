@@ -117,6 +117,7 @@ class Coordinator(ExitStack):
         # Left to itself on a CPU, a search with no budget owes the user the same result each time. Its workers
         # then go in step, so that no decision depends on which of them ends first.
         self._repeatable = executor.is_default and self.trainer.device.is_host and not round.budget
+        self.clock.fixes_threads = self._repeatable
         self._waiting: list[Trial] = []
         self._segments: dict[Path, Segment] = {}  # that the executor has, by checkpoint
         self._due: dict[Path, float] = {}  # when each cohort should end, by its first checkpoint
