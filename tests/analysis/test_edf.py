@@ -26,8 +26,8 @@ def test_a_long_edf_keeps_exact_corners_and_both_ends():
 
 @given(tied_errors)
 def test_a_quarter_is_low_however_errors_tie(errors):
-    for scores in (is_low(errors), merit(errors)):
-        assert scores.mean() == pytest.approx(0.25)
+    for scores, mean in ((is_low(errors), 0.25), (merit(errors), 0.5)):
+        assert scores.mean() == pytest.approx(mean)
         assert (np.diff(scores[np.argsort(errors)]) <= 1e-9).all()
 
 

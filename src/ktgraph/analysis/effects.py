@@ -38,12 +38,8 @@ def is_low(errors: Floats) -> Floats:
 
 
 def merit(errors: Floats) -> Floats:
-    """From 1 for the best error down to 0 at the median: `is_low`, averaged over where the line is drawn.
-
-    It detects an effect with fewer trials than one fixed line does, and ignores how bad the bad graphs are.
-    """
-    start, end = _places(errors)
-    return (np.maximum(0.5 - start, 0) ** 2 - np.maximum(0.5 - end, 0) ** 2) / (end - start)
+    """From 1 for the best error down to 0 for the worst, by rank, so that a few failures do not drown the rest."""
+    return 1 - np.mean(_places(errors), 0)
 
 
 def _places(errors: Floats) -> tuple[Floats, Floats]:

@@ -19,7 +19,7 @@ from ktgraph.store.records import Draws
 CONFIDENCE = 0.975  # so pure noise gets a suggestion in about 2.5% of studies, well inside 5%
 RESAMPLES = 1000
 MIN_TRIALS = 20  # behind a round's draws
-ENOUGH_TRIALS = 64  # which usually show the largest effect
+ENOUGH_TRIALS = 160  # which usually show the largest effect of a real study
 MIN_TRIALS_KEPT = 5  # behind the draws that a restriction keeps
 MIN_GAIN = 0.02  # in the share of low-error draws; less is not worth a round
 MAX_VALUES_FOR_ALL_SUBSETS = 6

@@ -13,7 +13,8 @@ from ktgraph.searching.strategies.base import Allowance
 from ktgraph.searching.verdict import too_few
 from ktgraph.store.records import Trial
 
-CHEAP_SECONDS, CHEAP_SHARE = 45.0, 0.4  # the second is of the time that is left
+CHEAP_SECONDS, CHEAP_SHARE = 75.0, 0.6  # the second is of the time that is left
+FEWEST_WORTH_DRAWING = 100
 
 
 def survey(coordinator: Coordinator, wanted: int) -> None:
@@ -28,21 +29,20 @@ def survey_if_cheap(coordinator: Coordinator) -> None:
     is_own = state.round.trials or state.narrowed or state.will_narrow or stored.data_sets
     if stored.strategy != "auto" or is_own or too_few(coordinator.trainer.validation):
         return
-    proposals = _missing(coordinator, ENOUGH_TRIALS)
-    new = {each.key: each for each in proposals if not state.has(each)}.values()
-    seconds = sum(coordinator.pace.added(each.graph, each.steps) for each in new)
-    if seconds <= min(CHEAP_SECONDS, CHEAP_SHARE * coordinator.left):
+    seconds = min(CHEAP_SECONDS, CHEAP_SHARE * coordinator.left) * coordinator.workers
+    proposals = _missing(coordinator, ENOUGH_TRIALS, seconds)
+    if state.draws + len(proposals) >= FEWEST_WORTH_DRAWING:
         coordinator.allow(0, 0)
         _run(coordinator, proposals)
 
 
-def _missing(coordinator: Coordinator, wanted: int) -> list[Proposal]:
+def _missing(coordinator: Coordinator, wanted: int, seconds: float = math.inf) -> list[Proposal]:
     state, strategy = coordinator.state, coordinator.strategy
     steps = state.records.draws(state.round).steps or short_length(state.steps)
     drawn = set(state.records.drawn_trials(state.round))
     draws = itertools.takewhile(lambda each: each.draw is not None, strategy.draws(steps, state.draws))
-    unlimited = Allowance(math.inf, math.inf, lambda *_: 0.0)
-    return strategy.take(draws, unlimited, wanted - len(drawn))[0] if wanted > len(drawn) else []
+    allowed = Allowance(seconds, math.inf, coordinator.pace.added)
+    return strategy.take(draws, allowed, wanted - len(drawn))[0] if wanted > len(drawn) else []
 
 
 def _run(coordinator: Coordinator, proposals: list[Proposal]) -> None:
