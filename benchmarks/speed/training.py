@@ -26,6 +26,7 @@ from ktgraph.graph.canonical import canonical
 from ktgraph.inputs.augment import COLUMNS, augment
 
 BATCH, POOL_RATIO = 64, 2
+SAME_WORK = {"batch_size": BATCH, "pool_ratio": POOL_RATIO, "optimiser": "sgd"}  # as the baselines
 SECONDS = 4.0  # for each timing of one graph, after its warm-up
 
 
@@ -76,7 +77,7 @@ def baseline_step(kind, graph, folder, device):
 
 def our_step(graph, folder, device):
     model = graph.node(graph.target).model
-    trainer = open_trainer(cifar(folder), model=model, batch_size=BATCH, pool_ratio=POOL_RATIO, device=device)
+    trainer = open_trainer(cifar(folder), model=model, device=device, **SAME_WORK)
     plan = plan_of(canonical(graph))
     cohort = trainer.cohort([plan], 0, 0, 10**5, 1, {})
     # Ten steps are augmented at a time, so every timing has ten.
@@ -140,7 +141,7 @@ def drawn(space, model, count):
 def our_search(source, options, graphs, steps):
     """Seconds a graph. Teachers are trained beforehand, here and in the baselines."""
     data = ktgraph.load_data(**source)
-    trainer = open_trainer(data, batch_size=BATCH, pool_ratio=POOL_RATIO, steps=2, **options)
+    trainer = open_trainer(data, steps=2, **SAME_WORK, **options)
     forms = list(map(canonical, graphs))
     train_all(trainer, forms, 2)
     shape = (3, 32, 32) if not trainer.models.backbones else trainer.models.input("linear").shape

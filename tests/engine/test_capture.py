@@ -86,6 +86,13 @@ def test_every_method_replays_as_it_runs(optimiser, precision, recorded):
     assert_same(outcomes, engine.train(*METHODS))
 
 
+def test_growing_images_are_recorded_again_at_each_size(recorded):
+    engine = Engine(model="resnet32", image_size=32, batch_size=2, steps=12)
+    outcomes, replays = recorded(engine, "supervised")
+    assert replays == 4
+    assert_same(outcomes, engine.train("supervised"))
+
+
 def test_a_replay_sees_solved_teachers_that_were_fitted_again(solved, recorded):
     graph = ktgraph.load_graph("mutual-learning", aux_models=["ridge"])
     engine = Engine(**solved, model="linear", steps=12)

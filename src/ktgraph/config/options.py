@@ -77,7 +77,8 @@ class RecipeOptions(TypedDict, total=False):
     steps: A[int, number("The length of a full run.", 1, 10_000_000)]
     batch_size: A[int, number("Labelled images a step.", 2, 16_384)]
     pool_ratio: A[int, number("Pool images to each labelled one.", 1, 64)]
-    optimiser: A[str, Option("How nodes take their steps. Default: sgd.", "sgd|muon|adamw")]
+    optimiser: A[str, Option("How nodes take their steps. Default: what suits the model.", "sgd|muon|adamw")]
+    grow_images: A[bool, switch("Start a ResNet on smaller images. Default: with muon, on a CPU.")]
     lr: A[float, number("The target's learning rate.", 1e-12, whole=False)]
     weight_decay: A[float, number("The optimiser's weight decay.", 0, whole=False)]
     ema: A[bool, switch("Score and deliver a moving average of the target's weights.")]
@@ -168,6 +169,7 @@ class Settings:
     batch_size: int = 64
     pool_ratio: int = 2
     optimiser: str = "sgd"
+    grow_images: bool = False
     ema: bool = False
     seed: int = 0
     checkpoint_every: float = 60.0

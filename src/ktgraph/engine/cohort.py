@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ktgraph.config.options import Settings
 from ktgraph.engine.capture import Replayed, can_be_captured
+from ktgraph.engine.growth import grows, scale_at
 from ktgraph.engine.objective import RunContext
 from ktgraph.engine.optimisers import running_momentum, schedule
 from ktgraph.engine.plan import Plan, average_key, learning_edges, merge, with_average
@@ -75,19 +76,30 @@ class Cohort:
         self._refits = solver and Refits(
             merged, solver, self._places, steps, lambda stack, rows: logits_of(stack, data, rows, settings)
         )
-        self._run: Callable[[Batch], None] = self._step
-        if can_be_captured(merged, (each.model for each in stacks)) and (
-            recorder := data.device.recorder(len(stacks))
-        ):
-            self._run = Replayed(self._step, recorder)
+        self._growing = [
+            each for each in stacks if grows(each.model, settings) and not each.nodes[0].node.is_frozen
+        ]
+        self._stacks, self._captures = len(stacks), can_be_captured(merged, (each.model for each in stacks))
+        self._start_recording()
 
     @property
     def is_captured(self) -> bool:
         return isinstance(self._run, Replayed) and self._run.is_captured
 
+    def _start_recording(self) -> None:
+        recorder = self.data.device.recorder(self._stacks) if self._captures else None
+        self._run: Callable[[Batch], None] = Replayed(self._step, recorder) if recorder else self._step
+
+    def _fit_images_to(self, step: int) -> None:
+        if self._growing and self._growing[0].scale != (scale := scale_at(step, len(self._schedule))):
+            for stack in self._growing:
+                stack.scale = scale
+            self._start_recording()
+
     def advance(self, stop: int) -> None:
         """Take one step of a stretch that ends at `stop`."""
         self._step.number = self.step
+        self._fit_images_to(self.step)
         if self._step.objective.edges:  # there are none if solved and frozen nodes are all
             self._run(Batch(*self.batches.at(self.step, stop), self._schedule[self.step]))
         self.step += 1
@@ -95,7 +107,8 @@ class Cohort:
             self._refits.after(self.step)
 
     def answers(self, rows: Indices, *, keeps: bool = False) -> list[Answers]:
-        """Each target's. With `keeps`, they have its logits."""
+        """Each target's. With `keeps`, they have its logits. The images have the size that it last learnt from."""
+        self._fit_images_to(self.step - 1)
         size = max(1, MOST_LOGITS // len(self._places) // len(self.data.splits.classes))
         parts: list[list[Answers]] = [[] for _ in self.plans]
         for chunk in (rows[start : start + size] for start in range(0, len(rows), size)):

@@ -10,6 +10,7 @@ from ktgraph.config.options import Settings
 from ktgraph.devices.kinds import device_named
 from ktgraph.engine.capture import can_be_captured
 from ktgraph.engine.factory import ModelFactory
+from ktgraph.engine.growth import MEAN_AREA, grows
 from ktgraph.engine.plan import Plan, PlannedNode
 from ktgraph.engine.solving.refits import REFITS
 from ktgraph.engine.solving.regression import LARGEST_KERNEL, is_quicker_by_features
@@ -50,7 +51,8 @@ class Costs:
         total = SECONDS_PER_CALL * (not plan.edges)
         for key, node in plan.nodes.items():
             images = 3 * self._images(node.receives) + self._images(plan.source_only[key])
-            total += self.pass_seconds(node.model, images)
+            shrinks = grows(self.models.model(node.model), self.settings) and not node.node.is_frozen
+            total += self.pass_seconds(node.model, images) * (MEAN_AREA if shrinks else 1)
         for node in map(plan.nodes.__getitem__, plan.embedding):
             images = self._images([PAIR]) * (3 if node.receives else 1)
             work = projector_work(self.models.feature_layer(node.model)) * images

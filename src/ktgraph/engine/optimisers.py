@@ -40,6 +40,7 @@ class Parameter(NamedTuple):
 class Optimiser(NamedTuple):
     slots: tuple[str, ...]  # tensors like each parameter, which start at zero and are saved in checkpoints
     update: Callable[[Sequence[Parameter], Tensor, Moment, Settings], None]  # with the learning rate
+    branch_scale: float = 1.0  # at which a residual network's branches start
 
 
 def nesterov(parameters: Sequence[Parameter], lr: Any, now: Moment, settings: Settings) -> None:
@@ -111,7 +112,7 @@ def _columns(parameters: Sequence[Parameter]) -> list[list[Any]]:
 
 OPTIMISERS = {
     "sgd": Optimiser(("momentum",), nesterov),
-    "muon": Optimiser(("momentum",), muon),
+    "muon": Optimiser(("momentum",), muon, branch_scale=0.2),
     "adamw": Optimiser(("momentum", "squares"), adamw),
 }
 

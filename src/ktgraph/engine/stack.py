@@ -1,9 +1,11 @@
 """One module that stands for one node, or for several equal small nodes stacked together."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ktgraph.engine.optimisers import Optimiser, Parameter
 from ktgraph.engine.plan import PlannedNode
@@ -30,7 +32,7 @@ class NodeStack:
         # A follower teaches on the batch's statistics too: averaged ones do not fit averaged weights.
         train_mode = not nodes[0].node.is_frozen
         self.module, self.projector = module.train(train_mode), projector
-        self.receives = nodes[0].receives
+        self.receives, self.scale = nodes[0].receives, 1.0  # the second is for the sides of its images
         self.is_trained = nodes[0].node.takes_steps
         self.learns = nodes[0].learns if self.is_trained else ()
         parts = {"": module}
@@ -58,6 +60,9 @@ class NodeStack:
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
         """Logits, as nodes × examples × classes; and with a projector, features as examples × nodes × width."""
+        if self.scale < 1:
+            sides = [math.ceil(self.scale * side) for side in x.shape[2:]]
+            x = F.interpolate(x.float(), sides, mode="bilinear").contiguous(memory_format=torch.channels_last)
         logits, features = (
             logits_and_features(self.module, self.projector.layer, x)
             if self.projector

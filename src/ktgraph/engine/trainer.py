@@ -26,6 +26,7 @@ from ktgraph.graph.nodes import RUN_PREFIX
 from ktgraph.inputs.kinds import FoldData, Table
 from ktgraph.models.networks import placed
 from ktgraph.models.projector import build_projector
+from ktgraph.models.resnets import damp_branches
 from ktgraph.models.weights import State
 from ktgraph.utils.memo import Memo
 from ktgraph.utils.metrics import image_weights
@@ -142,9 +143,10 @@ class Trainer:
             name = "" if first.model.startswith(RUN_PREFIX) else first.model  # a run's folder may move
             projector = build_projector(layer, predicts, name, seed, inits).to(self.device.torch)
         model, source = self.models.model(first.model), self.models.input(first.model, first.reads)
-        return NodeStack(
-            nodes, source_only, model, source, module, projector, OPTIMISERS[self.settings.optimiser]
-        )
+        optimiser = OPTIMISERS[self.settings.optimiser]
+        if model.is_residual:
+            damp_branches(module, optimiser.branch_scale)
+        return NodeStack(nodes, source_only, model, source, module, projector, optimiser)
 
     def _stacks(self, plan: Plan, seed: int) -> Iterator[NodeStack]:
         def role(each: PlannedNode) -> tuple:

@@ -7,6 +7,7 @@ import math
 import time
 import timeit
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple, Self
 
@@ -124,6 +125,7 @@ def slowness(costs: Costs) -> float:
     """Measured time over estimated time, as a power of two. On one thread, a busy core does not mislead it."""
     if is_solved(costs.settings.model):
         return 1.0
+    costs = Costs(costs.models, replace(costs.settings, grow_images=False))
     cohort = trial_cohort(costs.models, costs.settings, 10_000)
 
     def timed(steps: int) -> float:

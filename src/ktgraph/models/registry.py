@@ -30,6 +30,7 @@ class Model:
     is_head: bool = False
     is_solved: bool = False  # it is fitted in closed form, and takes no steps
     stacks: bool = False  # `build` also takes `copies`; see `stackable`
+    is_residual: bool = False  # one of `resnets`, which take images of any size
     is_random: bool = True  # it may have dropout, so each pass is seeded
     can_be_captured: bool = False  # it reads nothing back from the device
     starts_in_bf16: bool = False  # under autocast, its first layer converts its input
@@ -44,7 +45,7 @@ _built_in = partial(Model, is_random=False, can_be_captured=True, starts_in_bf16
 RESNETS = ("resnet32", "resnet110", "resnet18", "wrn28_2", "wrn28_6")
 MODELS: dict[str, Model] = {
     "tiny": _built_in(_lazy("stackable:Tiny"), stacks=True),
-    **{name: _built_in(_lazy(f"resnets:{name}")) for name in RESNETS},
+    **{name: _built_in(_lazy(f"resnets:{name}"), is_residual=True) for name in RESNETS},
     "linear": _built_in(_lazy("stackable:LinearHead"), HEAD_LR, is_head=True, stacks=True),
     "mlp": _built_in(_lazy("stackable:MlpHead"), HEAD_LR, is_head=True, stacks=True),
     RIDGE: _built_in(_lazy("stackable:RidgeHead"), HEAD_LR, is_head=True, is_solved=True, stacks=True),

@@ -71,6 +71,13 @@ def _stages(block: Layer, width: int, widths: Sequence[int], depth: int) -> list
     return blocks
 
 
+def damp_branches(network: nn.Module, scale: float) -> None:
+    """A block that starts near the identity lets a deep network learn as early as a shallow one."""
+    for block in network.modules():
+        if isinstance(block, BasicBlock):
+            nn.init.constant_(block.norm2.weight, scale)
+
+
 def resnet(channels: int, classes: int, widths: Sequence[int], depth: int, shortcut: Layer) -> nn.Module:
     stem = conv(channels, widths[0]), nn.BatchNorm2d(widths[0]), nn.ReLU(inplace=True)
     blocks = _stages(partial(BasicBlock, shortcut=shortcut), widths[0], widths, depth)

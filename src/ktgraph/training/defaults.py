@@ -8,9 +8,10 @@ from ktgraph.config.checks import backbone_list
 from ktgraph.config.images import Size, choose_augmentations
 from ktgraph.config.options import NO_BACKBONE, RecipeOptions, Settings, only
 from ktgraph.data.dataset import Dataset
-from ktgraph.devices.kinds import choose_device, device_named
+from ktgraph.devices.kinds import Device, choose_device, device_named
 from ktgraph.engine.costs import Costs
 from ktgraph.engine.factory import ModelFactory
+from ktgraph.engine.growth import SMALLEST_SIDE
 from ktgraph.engine.optimisers import OPTIMISERS
 from ktgraph.engine.trial import trial_steps
 from ktgraph.graph.graph import Graph
@@ -144,7 +145,7 @@ def resolve(given: RecipeOptions, data: Dataset, needs: Needs = NO_NEEDS) -> Set
         preparation=data.preparation,
         augmentations=default_augmentations(given, data, models),
         lr=find_model(model).lr,
-        weight_decay=default_weight_decay(model, data),
+        **recipe_for(model, given, data, decoded_size, device),
         precision=precision,
         backbone_precision=precision,
         predicts_fast=precision != "fp32",
@@ -184,9 +185,19 @@ def default_augmentations(given: RecipeOptions, data: Dataset, models: Sequence[
     )
 
 
-def default_weight_decay(model: str, data: Dataset) -> float:
-    """Ten times the usual helps `tiny` with a hundred labels, and harms it with thousands."""
-    return 5e-3 if model == "tiny" and data.counts["labelled"] <= FEW_LABELS else 5e-4
+def recipe_for(model: str, given: RecipeOptions, data: Dataset, size: Size, device: Device) -> dict[str, Any]:
+    """The settings whose defaults follow from the target's model."""
+    is_residual = find_model(model).is_residual
+    optimiser = given.get("optimiser", "muon" if is_residual else "sgd")
+    # A GPU waits on launching so small a network's kernels, whatever the images' size.
+    grows = optimiser == "muon" and is_residual and device.is_host and min(size) >= SMALLEST_SIDE
+    # Ten times the usual helps `tiny` with a hundred labels, and harms it with thousands.
+    decay = 5e-3 if model == "tiny" and data.counts["labelled"] <= FEW_LABELS else 5e-4
+    return {
+        "optimiser": optimiser,
+        "grow_images": given.get("grow_images", grows),
+        "weight_decay": given.get("weight_decay", decay),
+    }
 
 
 def full_length(setup: Setup, data: Dataset) -> int:

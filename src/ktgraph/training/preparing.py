@@ -119,7 +119,9 @@ def announce(setup: Setup, data: Dataset) -> None:
         return
     say(
         f"Training  {settings.model}, {settings.steps:,} steps, batch {settings.batch_size}, "
-        f"pool ratio {settings.pool_ratio}, lr {settings.lr:g}, weight decay {settings.weight_decay:g}, "
-        f"{settings.metric}, seed {settings.seed}, {settings.precision} on {settings.device}"
+        f"pool ratio {settings.pool_ratio}, {settings.optimiser}, lr {settings.lr:g}, "
+        f"weight decay {settings.weight_decay:g}, {settings.metric}, seed {settings.seed}, "
+        f"{settings.precision} on {settings.device}"
+        + ", on growing images" * settings.grow_images
         + (", scored through an EMA" if settings.ema else "")
     )

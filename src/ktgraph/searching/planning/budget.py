@@ -26,8 +26,8 @@ from ktgraph.training.defaults import (
     EMBEDDING_HEAD,
     Needs,
     Setup,
-    default_weight_decay,
     full_length,
+    recipe_for,
     resolve,
     rounded,
     step_precision,
@@ -256,7 +256,7 @@ def _ladder(
         heads = tuple(name for name in aux if name not in NOT_MODELS) if setup.backbones else ()
         changed = setup.changed(
             model=model,
-            weight_decay=given.get("weight_decay", default_weight_decay(model, data)),
+            **recipe_for(model, given, data, setup.settings.decoded_size, setup.costs.device),
             methods=_methods(space, 0),
             aux_models=given.get("aux_models", heads),
             # A finished run has seen labels, and under cross-validation every label would validate.

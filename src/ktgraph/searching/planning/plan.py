@@ -27,7 +27,17 @@ from ktgraph.training.limits import has_room, with_student
 from ktgraph.utils.console import say
 from ktgraph.utils.errors import InputError, one_of
 
-ABOUT_STEPS = {"steps", "batch_size", "pool_ratio", "optimiser", "lr", "weight_decay", "ema", "draws"}
+ABOUT_STEPS = {
+    "steps",
+    "batch_size",
+    "pool_ratio",
+    "optimiser",
+    "grow_images",
+    "lr",
+    "weight_decay",
+    "ema",
+    "draws",
+}
 
 
 @dataclass(frozen=True)
