@@ -179,6 +179,7 @@ class Settings:
     layers: tuple[str, ...] = (OUTPUT,)  # of each backbone, whose features are computed
     target_backbones: str = ALL  # those that the limits leave to the delivered model; the others only teach
     fills_frames: bool = False  # the backbones after the first stretch each image over its grey bars
+    teaching_size: Size | None = None  # that images are also decoded to, for backbones that only teach
     screen_pool: bool = False
     fits_networks: bool = False  # one that was made for another size of image is fitted to these images
     predicts_fast: bool = False  # on many images, `predict` may run the backbones in bf16 or int8

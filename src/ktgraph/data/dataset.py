@@ -9,7 +9,9 @@ import numpy as np
 
 from ktgraph.config.images import Preparation, Size
 from ktgraph.config.options import COPIES, DataOptions, Reading, checked, only
+from ktgraph.data.decoding import read_pixels
 from ktgraph.data.groups import grouped
+from ktgraph.data.images.arrays import Pixels
 from ktgraph.data.listing import Listing, join
 from ktgraph.data.names import TRAIN
 from ktgraph.data.readers import origin_of, read, read_unlabelled
@@ -138,6 +140,17 @@ class Dataset:
         splits = make_splits(self.listing, request, shape, preparation, max_unlabelled, self.origin)
         self.tell(*splits.notes)
         return splits
+
+    def decoded_again(self, splits: Splits, size: Size, preparation: Preparation) -> Pixels:
+        """The images of `splits` at another size."""
+        assert splits.listed is not None
+        listing, shape = self.listing.scaled(preparation), (*size, self.channels)
+        images, _, failures = read_pixels(
+            listing, splits.listed, splits.digests, shape, preparation, self.origin
+        )
+        for row, reason in failures.items():
+            raise InputError(f"{self.listing.path(row)} could not be read a second time: {reason}.")
+        return images
 
     def summary(self) -> dict[str, Any]:
         """The classes, the counts, the skipped images and the groups that were found. It decodes the images."""

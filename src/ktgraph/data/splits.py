@@ -51,6 +51,8 @@ class Splits:
     paths: tuple[str, ...] = ()  # where a user finds each
     found_groups: tuple[list[int], ...] = ()  # of copies, and of photos of one scene
     notes: tuple[str, ...] = ()  # what the user should know about the data and this split
+    listed: Indices | None = None  # each one's row in the listing
+    for_backbones: NDArray[np.uint8] | None = None  # the same images, if backbones read another size
     hidden: Indices | None = None  # the pool's true labels, where --labels hid them. Only `redrawn` reads it.
 
     @cached_property

@@ -139,6 +139,7 @@ def _assemble(
         skipped=skipped,
         names=names,
         paths=roles.listing.paths(roles.rows[held]),
+        listed=roles.rows[held],
         found_groups=_gathered(scene),
         notes=tuple(notes),
         hidden=np.where(train, roles.labels[held], UNLABELLED) if hides else None,

@@ -19,3 +19,8 @@ def scale_at(step: int, steps: int) -> float:
         if (left := left - share * steps) < 0:
             return side
     return STAGES[0][1]
+
+
+def usual_steps(start: int, stop: int, steps: int) -> int:
+    """How many steps of the run's average cost these ones are worth."""
+    return round(sum(scale_at(step, steps) ** 2 for step in range(start, stop)) / MEAN_AREA)

@@ -68,7 +68,14 @@ def payload_of(trainer: Trainer) -> Payload:
             t.models,
             t.settings,
             replace(
-                t.splits, images=nothing, signatures=nothing, names=(), paths=(), found_groups=(), skipped=()
+                t.splits,
+                images=nothing,
+                for_backbones=None,
+                signatures=nothing,
+                names=(),
+                paths=(),
+                found_groups=(),
+                skipped=(),
             ),
             t.label_sets,
         )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ktgraph.analysis.priors import MERITS
 from ktgraph.engine.clock import OutOfTime
+from ktgraph.engine.growth import usual_steps
 from ktgraph.engine.jobs import Job, Outcome
 from ktgraph.engine.plan import plan_of
 from ktgraph.engine.teachers import teacher_jobs
@@ -353,7 +354,8 @@ class Coordinator(ExitStack):
             outcomes |= {
                 self._scored(each, o): o for each, o in zip(segments, finished.outcomes, strict=True)
             }
-            steps = job.stop - segments[0].start
+            start, grows = segments[0].start, self.trainer.settings.grow_images
+            steps = usual_steps(start, job.stop, job.steps) if grows else job.stop - start
             if finished.seconds and steps > 0 and not all(each.diverged for each in finished.outcomes):
                 self.pace.observe(self.pace.cohort(job.graphs, steps, with_teachers=False), finished.seconds)
         best = max(filter(state.challenges, outcomes), key=lambda trial: trial.score or 0, default=None)

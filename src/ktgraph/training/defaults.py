@@ -131,17 +131,26 @@ def resolve(given: RecipeOptions, data: Dataset, needs: Needs = NO_NEEDS) -> Set
     has_inner_layers = needs.has_inner_layers or not has_views or any(map(is_solved, heads))
     # Bars waste a backbone's view. But where all images have one shape, a stretched one would mislead the head.
     is_varied = data.has_many_shapes and max(data.native_size) > PHOTO_SIDE
-    fills = is_varied and not has_views and is_head(model) and len(backbone_list(backbone)) > 1
+    # Backbones that only teach see the photos as they would for a head, so that both share the cached features.
+    only_teach = (
+        not (is_head(model) or has_views or runs or "image_size" in given)
+        and max(data.native_size) > PHOTO_SIDE
+    )
+    fills = (
+        is_varied and not has_views and (is_head(model) or only_teach) and len(backbone_list(backbone)) > 1
+    )
     # A teacher reads the cached features only if they are made as its own were.
     fills = next((run.fills_frames for run in runs if run.backbone == backbone), fills)
     # Not the images' own size, which moves as more are labelled, and would take the cached features with it.
-    if fills and is_varied and is_head(model) and max(data.native_size) > side:
-        decoded_size = (side * 3 // 2,) * 2
+    is_larger = fills and is_varied and max(data.native_size) > side
+    for_heads = (side * 3 // 2,) * 2 if is_larger else (side, side)
+    decoded_size = for_heads if is_larger and is_head(model) else decoded_size
     defaults = Settings(
         model=model,
         backbone=backbone,
         image_size=side,
         decoded_size=decoded_size,
+        teaching_size=for_heads if only_teach else None,
         preparation=data.preparation,
         augmentations=default_augmentations(given, data, models),
         lr=find_model(model).lr,

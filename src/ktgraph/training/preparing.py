@@ -4,6 +4,7 @@ import itertools
 import json
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,8 @@ def split(data: Dataset, setup: Setup, splits_of: str | Path | None = None) -> S
                 f"images, such as {splits.names[leaked[0]]}, so the score would be too high. "
                 f"Give the data a {part} split of images that the teacher never saw, or use another teacher."
             )
+    if size := setup.settings.teaching_size:
+        return replace(splits, for_backbones=data.decoded_again(splits, size, setup.settings.preparation))
     return splits
 
 
@@ -91,7 +94,8 @@ def uncached_seconds(setup: Setup, data: Dataset) -> float:
 def _cache(backbone: Backbone, setup: Setup, splits: Splits) -> FeatureCache:
     training = splits.all_labels.pool if splits.all_labels else np.union1d(splits.labelled, splits.unlabelled)
     scored = np.concatenate([splits.val, splits.test]) if setup.settings.scores_features else training[:0]
-    return FeatureCache(backbone, splits, setup.settings, training, scored)
+    seen = splits if splits.for_backbones is None else replace(splits, images=splits.for_backbones)
+    return FeatureCache(backbone, seen, setup.settings, training, scored)
 
 
 def announce(setup: Setup, data: Dataset) -> None:

@@ -45,7 +45,8 @@ def setup_for(
     head = RIDGE if is_solved(target) or not (is_head(target) or embeds) else DEFAULT_HEAD
     aux = given.get("aux_models", (head,) if takes_head else ())
     setup = resolve({**given, "aux_models": aux}, data, Needs.of(forms, models, embeds=embeds))
-    setup = setup.changed(has_blended_target=any(isinstance(form.node(form.target), Blend) for form in forms))
+    if any(isinstance(form.node(form.target), Blend) for form in forms):
+        setup = setup.changed(has_blended_target=True, teaching_size=None)
     setup = fit_pool(within_limits(fit_backbones(setup, data, given), data), data, given)
     settings = setup.settings
     step = setup.costs.pass_seconds(settings.model, settings.batch_size * (3 + 4 * settings.pool_ratio))

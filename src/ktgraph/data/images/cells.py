@@ -66,4 +66,4 @@ def _by_value(values: NDArray[np.integer]) -> list[Indices]:
 
 
 def _pieces[Rows: NDArray[Any]](rows: Rows) -> Iterator[Rows]:
-    return (rows[start : start + PIECE] for start in range(0, len(rows), PIECE))  # type: ignore[misc]
+    return (rows[start : start + PIECE] for start in range(0, len(rows), PIECE))

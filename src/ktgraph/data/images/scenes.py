@@ -118,7 +118,8 @@ def _moved(thumbnails: Thumbnails, index: CellIndex, crowds: Floats, start: int)
     outlines = _outlines(
         np.stack([(downs.reshape(-1, SIDE) @ each).reshape(downs.shape) @ acrosses.mT for each in images])
     )
-    keys, scores = (each.reshape(len(rows), -1) for each in index.nearest(outlines, 2))
+    keys, scores = index.nearest(outlines, 2)
+    keys, scores = keys.reshape(len(rows), -1), scores.reshape(len(rows), -1)
     one, place = _best_of_others(keys // TURNS, scores * (keys // TURNS != rows[:, None]))
     if not len(one):
         return none
