@@ -13,7 +13,7 @@ from ktgraph.searching.planning.budget import known_graphs
 from ktgraph.searching.planning.warm_start import inherited_graphs
 from ktgraph.searching.state import Proposal, SearchState
 from ktgraph.searching.strategies.auto import is_settled
-from ktgraph.searching.survey import survey_if_cheap
+from ktgraph.searching.survey import cheap_draws
 from ktgraph.searching.verdict import FEWEST_VALIDATED, independent, too_few
 from ktgraph.store.records import Origin, Trial
 from ktgraph.utils.console import say
@@ -46,8 +46,8 @@ def search_round(coordinator: Coordinator, *, may_survey: bool) -> str | None:
             coordinator.finish([trial for trial in state.running.values() if trial.origin == "proposed"])
         return None
     _train_known(coordinator, list(methods.values()))
-    if may_survey and not state.is_solved:  # the strategy learns from them too
-        survey_if_cheap(coordinator)
+    if may_survey and not state.is_solved:  # they run with the search, and its strategy learns from them
+        state.enrol(cheap_draws(coordinator))
     coordinator.progress.phase("searching")
     _enrol(state, [*inherited_graphs(coordinator.stored.inherited), *favoured] * is_first, "proposed")
     finals = Finals(coordinator)

@@ -24,16 +24,20 @@ def survey(coordinator: Coordinator, wanted: int) -> None:
 
 
 def survey_if_cheap(coordinator: Coordinator) -> None:
+    if proposals := cheap_draws(coordinator):
+        coordinator.allow(0, 0)
+        _run(coordinator, proposals)
+
+
+def cheap_draws(coordinator: Coordinator) -> list[Proposal]:
     """For a first round that is left to the default strategy. Later rounds do nothing but draw."""
     state, stored = coordinator.state, coordinator.stored
     is_own = state.round.trials or state.narrowed or state.will_narrow or stored.data_sets
     if stored.strategy != "auto" or is_own or too_few(coordinator.trainer.validation):
-        return
+        return []
     seconds = min(CHEAP_SECONDS, CHEAP_SHARE * coordinator.left) * coordinator.workers
     proposals = _missing(coordinator, ENOUGH_TRIALS, seconds)
-    if state.draws + len(proposals) >= FEWEST_WORTH_DRAWING:
-        coordinator.allow(0, 0)
-        _run(coordinator, proposals)
+    return proposals if state.draws + len(proposals) >= FEWEST_WORTH_DRAWING else []
 
 
 def _missing(coordinator: Coordinator, wanted: int, seconds: float = math.inf) -> list[Proposal]:
