@@ -93,9 +93,7 @@ def _refined(wholes: Floats, parts: Floats, moves: Floats) -> Floats:
 def _sampled(images: Floats, moves: Floats, places: Floats) -> tuple[Floats, Any]:
     """The images at the moved places, and which of those are inside the frame."""
     moved = moves[:, :2] @ places
-    pixels = ((moved + 0.5) * SIDE - 0.5).clip(
-        0, SIDE - 1.001
-    )  # by hand, this is four times as fast as SciPy's
+    pixels = ((moved + 0.5) * SIDE - 0.5).clip(0, SIDE - 1.001)
     whole = np.floor(pixels)
     down, across = (pixels - whole).swapaxes(0, 1)
     corner = (whole[:, 0] * SIDE + whole[:, 1]).astype(np.intp) + SIDE**2 * np.arange(len(images))[:, None]
